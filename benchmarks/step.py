@@ -21,8 +21,9 @@ from good_dist.config import load_config
 from good_dist.data.job import prepare_job
 from good_dist.parallel.batches import Batches
 from good_dist.parallel.engine import DdpEngine
+from good_dist.parallel.hardware import compute_dtype
 from good_dist.parallel.memory import keep_freed_memory
-from good_dist.parallel.worker import Worker, compute_dtype
+from good_dist.parallel.worker import Worker
 from good_dist.parallel.world import World
 
 CPU = torch.device("cpu")
@@ -32,7 +33,7 @@ PAPER_ST = Path(__file__).parent.parent / "configs" / "paper_st.yaml"
 def ours(job):
     worker = Worker(job, World(CPU))
     batches, engine, steps = Batches(worker), DdpEngine(worker), itertools.count(1)
-    return lambda: engine.step(batches.of_step(next(steps)), job.config.train.learning_rate)["loss"]
+    return lambda: engine.step(batches.of_step(next(steps)), job.config.train.learning_rate)[0]["loss"]
 
 
 def peer(job):

@@ -18,8 +18,8 @@ from scipy.sparse import csr_array
 
 from good_dist.data.journey import journey_files
 from good_dist.data.prepare import cache_folder
+from good_dist.parallel.hardware import has_bf16
 from good_dist.parallel.joining import join_world, own_address
-from good_dist.parallel.worker import has_bf16
 from good_dist.parallel.world import World
 from good_dist.parallel.zero import load_deepspeed
 from good_dist.tracking.console import make_console, print_table

@@ -32,4 +32,5 @@ runs=runs/array-$SLURM_ARRAY_JOB_ID
 for setting in "${settings[@]}"; do
     [[ $setting != run.dir=* ]] || runs=${setting#run.dir=}
 done
+export WANDB_RUN_GROUP=${WANDB_RUN_GROUP:-${runs##*/}}
 train "${settings[@]}" "$choice" "run.dir=$runs/$task"

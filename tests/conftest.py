@@ -20,6 +20,13 @@ def private_cache(tmp_path_factory):
     os.environ["GOOD_DIST_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_wandb_project():
+    """With none named, W&B runs only in the tests that ask for it, and there offline."""
+    for name in [name for name in os.environ if name.startswith("WANDB_")]:
+        del os.environ[name]
+
+
 @pytest.fixture(autouse=True)
 def scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -21,6 +21,7 @@ from good_dist.data.job import prepare_job
 from good_dist.data.prepare import prepare
 from good_dist.parallel.worker import Worker
 from good_dist.parallel.world import World
+from good_dist.tracking.steps import read_steps
 
 ROOT = Path(__file__).parent.parent
 ODD_IDS = ["00123", "123", "85123A", "NA", "1e5", "a.b"]
@@ -150,8 +151,7 @@ def wait_for_steps(run, count, job=None):
 
 
 def steps(run):
-    *whole_lines, _ = Path(run, "metrics.jsonl").read_text().split("\n")
-    return list(map(json.loads, whole_lines))
+    return read_steps(Path(run, "metrics.jsonl"))
 
 
 def losses(run):

@@ -45,7 +45,7 @@ def test_the_disentangler_recovers_unseen_coefficients_better_than_their_mean_do
     graph = worker.graph.whole(worker.inputs, worker.towers(worker.job.task.validation))
     for draw in range(30):
         q = model.coefficients(None, draw)
-        guessed = model.mixing_loss(model.embed(graph, q), q, graph.rows).item()
+        guessed = model.mixing_loss(model.embed(graph, q), q, graph.rows)[0].item()
         errors.append([guessed, (q.log1p() - np.log1p(1 / 3)).square().mean().item()])
     disentangler, mean = np.mean(errors, axis=0)
     assert disentangler < mean / 2

@@ -22,6 +22,7 @@ _MAY_CHANGE = (
     "task.",
     "evaluation.",
     "run.",
+    "wandb.",
     "model.coefficients",
     "negatives.file",
     "graph.store",
@@ -60,6 +61,10 @@ class RunFolder:
         return self.path / "summary.json"
 
     @property
+    def insights(self) -> Path:
+        return self.path / "insights.json"
+
+    @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
@@ -86,6 +91,7 @@ class RunFolder:
                 self.config,
                 self.metrics,
                 self.summary,
+                self.insights,
                 self.checkpoints,
                 self.forecast,
                 self.path / "manifest.json",

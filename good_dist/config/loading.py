@@ -36,7 +36,7 @@ def load_config(file: Path | str | None = None, overrides: Iterable[str] = ()) -
         # Only lists, mappings and quoted text are YAML, so paths and patterns need no escaping.
         is_yaml = text.startswith(("[", "{", '"', "'")) and text.endswith(("]", "}", '"', "'"))
         is_yaml &= not (key in _PATTERNS and text.startswith("["))
-        _apply(settings, {key: _parse(text, override) if is_yaml or text in ("null", "") else text})
+        _apply(settings, {key: parse_yaml(text, override) if is_yaml or text in ("null", "") else text})
     if unset := [key for key, value in settings.items() if value == UNSET]:
         raise UserError(f"{file} leaves {unset[0]} for you to give. Add {unset[0]}=... to the command.")
     try:
@@ -68,7 +68,7 @@ _DEFAULTS = flatten(Config())
 _MAPPINGS = {"data.features", *(key for key, value in _DEFAULTS.items() if isinstance(value, dict))}
 
 
-def _parse(text: str | bytes, place: str) -> Any:
+def parse_yaml(text: str | bytes, place: str) -> Any:
     try:
         return yaml.load(text, _TextLoader)
     except yaml.YAMLError as error:
@@ -79,7 +79,7 @@ def _apply_file(settings: dict[str, Any], file: Path, extended_by: tuple[Path, .
     """A file may build on another, which it names under `extends`, relative to itself."""
     if file.resolve() in extended_by:
         raise UserError(f"{file} extends itself.")
-    tree = _parse(file.read_bytes(), str(file)) or {}
+    tree = parse_yaml(file.read_bytes(), str(file)) or {}
     if not isinstance(tree, dict):
         raise UserError(f"{file} must hold sections such as `data:` and `train:`.")
     if base := tree.pop("extends", None):

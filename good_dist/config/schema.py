@@ -329,6 +329,23 @@ class Run(Section):
     """The seconds that a rank waits for another, or for a graph server. Waiting for data has no limit."""
     stop_file: AbsolutePath | None = None
     """Once this file exists, the job saves and exits with status 0."""
+    validation_only: bool = False
+    """End with the validation figures: no test and no forecast. A sweep's trials do."""
+
+
+class Wandb(Section):
+    project: str | None = None
+    """The W&B project to log to, or else `$WANDB_PROJECT`. With neither, nothing leaves the machine."""
+    mode: Literal["online", "offline", "disabled"] | None = None
+    """`offline` logs into the run's folder, and needs no project. By default `$WANDB_MODE`, or `online`."""
+    entity: str | None = None
+    """The W&B user or team."""
+    group: str | None = None
+    """Runs to show together. Array tasks and a sweep's trials have a group by default."""
+    name: str | None = None
+    """The run's name in W&B. By default, that of its folder."""
+    tags: Names = []
+    """The run's tags."""
 
 
 class Config(Section):
@@ -340,6 +357,7 @@ class Config(Section):
     train: Train = Train()
     evaluation: Evaluation = Evaluation()
     run: Run = Run()
+    wandb: Wandb = Wandb()
 
     @model_validator(mode="after")
     def _has_steps_for_each_phase(self) -> Self:

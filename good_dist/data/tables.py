@@ -32,6 +32,7 @@ class Wanted:
     optional: Sequence[str] = ()
     names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # for roles that users may rename
     header: Sequence[str] = ()  # stands in for the header of a text file that has none
+    way_out: str = "Set data.columns.{role}."  # how they rename one
 
     def locate(self, header: Sequence[str | None]) -> dict[str, list[int]]:
         """The positions in `header` of each role that it has."""
@@ -55,7 +56,7 @@ class Wanted:
             name = self.names.get(role, [role])[0]
             if role in self.required and role not in found:
                 columns = f"Its columns are {listing(present)}." if present else "It is empty."
-                way_out = f" Set data.columns.{role}." if role in self.names else ""
+                way_out = f" {self.way_out.format(role=role)}" if role in self.names else ""
                 if role == "basket" and "src" in map(_plain, present):
                     way_out = " For an edge list, set data.kind=edges."
                 raise UserError(
@@ -196,6 +197,8 @@ def _tidy(frame: pl.DataFrame) -> pl.DataFrame:
         cells = pl.col(name)
         if name == "time" and isinstance(dtype, pl.Datetime):
             return cells.dt.replace_time_zone(None)
+        if name == "vector" and dtype.is_nested():
+            return cells
         if dtype.is_float():  # a column of whole numbers turns float as soon as it has a blank
             return cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
         return cells.cast(pl.String).str.strip_chars().str.normalize("NFC").replace("", None)

@@ -1,6 +1,6 @@
 """What is predicted from what: inputs, targets, and windows that slide by one season."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from good_dist.config import Config
 from good_dist.data.journey import LAST_TIER
@@ -16,10 +16,17 @@ class Window:
     season: int
     inputs: tuple[tuple[Snapshot, ...], ...]  # per input context, oldest first; one, if it has no time
     labels: tuple[Snapshot, ...]  # per target
+    hidden: frozenset[int] = frozenset()  # places among `inputs` that must have no say
 
     @property
     def read(self) -> list[Snapshot]:
         return [snapshot for context in self.inputs for snapshot in context]
+
+    def without(self, place: int) -> "Window":
+        """As if one input context had no edges."""
+        blank = tuple(Snapshot("", each.season) for each in self.inputs[place])
+        inputs = (*self.inputs[:place], blank, *self.inputs[place + 1 :])
+        return replace(self, inputs=inputs, hidden=self.hidden | {place})
 
 
 @dataclass(frozen=True)

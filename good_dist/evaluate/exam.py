@@ -8,7 +8,7 @@ from torch import Tensor
 
 from good_dist.config.schema import Negatives
 from good_dist.evaluate.inference import candidates
-from good_dist.metrics.pooled import pooled_metrics
+from good_dist.metrics.pooled import pooled_metrics, roc_curve
 from good_dist.metrics.ranking import FILTERED_NAMES, filtered_sums, ranking_names, ranking_sums
 from good_dist.model.scorers import Scorer, query_batches
 from good_dist.parallel import keyed
@@ -42,6 +42,14 @@ class Exam:
             self.pooled(scorer, threshold)
             | self.ranking(scorer)
             | (self.filtered(scorer) if self._timeless else {})
+        )
+
+    def figure(self, name: str, scorer: Scorer) -> float:
+        return (self.filtered(scorer) if name in FILTERED_NAMES else self.pooled(scorer, threshold=0))[name]
+
+    def curve(self, scorer: Scorer) -> list[list[float]]:
+        return roc_curve(
+            self._worker.world.gather(scorer.pairs(self._pairs.src, self._pairs.dst)), self._is_link
         )
 
     def pooled(self, scorer: Scorer, threshold: float | None) -> Figures:

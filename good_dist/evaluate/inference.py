@@ -21,7 +21,9 @@ CALIBRATION_LINKS = 16384
 def infer(worker: Worker, window: Window, q: Tensor | None = None) -> list[LinkScorer]:
     """One scorer per target for the season after the window's inputs, the same on every rank."""
     model = worker.model.eval()
-    own = model.embed(worker.graph.whole(cast(worker.inputs, torch.float32), worker.towers(window)), q)
+    own = model.embed(
+        worker.graph.whole(cast(worker.inputs, torch.float32), worker.towers(window)), q, worker.shown(window)
+    )
     embeddings = worker.ownership.assemble(own)
     targets = range(len(window.labels))
     return [model.scorer(target, embeddings, partial(_training_sample, worker, target)) for target in targets]

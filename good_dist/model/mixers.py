@@ -17,6 +17,14 @@ def aggregate(h: Sequence[Tensor], q: Tensor, degrees: Tensor, aggregator: str) 
     return (weighted.flatten(1) if aggregator.endswith("stack") else weighted.sum(1)).to(h[0].dtype)
 
 
+def restrict(q: Tensor, shown: Tensor | None) -> Tensor:
+    """Give the whole weight to the contexts that are `shown` [C], unless one tower reads them all."""
+    if shown is None or q.shape[-1] != len(shown):
+        return q
+    q = q.clamp(min=torch.finfo(q.dtype).tiny) * shown
+    return q / q.sum(-1, keepdim=True)
+
+
 class Coefficients(nn.Module):
     """Gives q. This base has the same q at all times, which is 1/C unless `settled` is overwritten."""
 

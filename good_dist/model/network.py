@@ -12,7 +12,7 @@ from good_dist.model.batch import Batch, NodeInputs, Pairs, Rows, Subgraph
 from good_dist.model.decoders import Decoder, LinkHeads, ShallowDecoder
 from good_dist.model.inputs import InputLayer
 from good_dist.model.losses import LOSSES
-from good_dist.model.mixers import aggregate
+from good_dist.model.mixers import aggregate, restrict
 from good_dist.model.mlp import Mlp
 from good_dist.model.recipes import Recipe
 from good_dist.model.scorers import LinkScorer, link_scorer
@@ -25,6 +25,12 @@ class Losses(NamedTuple):
     loss: Tensor
     link_loss: Tensor
     mixing_loss: Tensor
+    mixing_error: Tensor  # the disentangler's mean absolute error, which is only watched
+
+
+class Outcome(NamedTuple):
+    losses: Losses
+    q: Tensor
 
 
 class Network(nn.Module):
@@ -55,27 +61,30 @@ class Network(nn.Module):
             Mlp(width, settings.head_width, contexts, settings.dropout) if recipe.disentangles else None
         )
 
-    def forward(self, batch: Batch) -> Losses:
+    def forward(self, batch: Batch) -> Outcome:
         """Eq. 4: the link loss plus the disentangler's."""
         q = self.coefficients(batch.graph.degrees, batch.draw)
         h = self.embed(batch.graph, q)
         link = self.loss.compute(self.decoder(batch.ends(h), batch.pairs), batch.pairs, self.settings)
-        mixing = self.mixing_loss(h, q, batch.graph.rows)
-        return Losses(link + self.settings.mixing_loss_weight * mixing, link, mixing)
+        mixing, error = self.mixing_loss(h, q, batch.graph.rows)
+        return Outcome(
+            Losses(link + self.settings.mixing_loss_weight * mixing, link, mixing, error), q.detach()
+        )
 
-    def embed(self, graph: Subgraph, q: Tensor | None = None) -> Tensor:
+    def embed(self, graph: Subgraph, q: Tensor | None = None, shown: Tensor | None = None) -> Tensor:
         """Eq. 1 to 3: the embeddings of `graph.rows`, mixed by q or else as the model does at inference."""
-        q = self.coefficients(graph.degrees, None) if q is None else q
+        q = restrict(self.coefficients(graph.degrees, None) if q is None else q, shown)
         by_tower = self.encoder(self.inputs(graph), graph)
         h = aggregate(by_tower, q * self.scale, graph.degrees, self.settings.aggregator)
         return F.normalize(h) if self.settings.has_unit_length else h
 
-    def mixing_loss(self, h: Tensor, q: Tensor, rows: Rows) -> Tensor:
-        """Eq. 7 to 9: the mean squared log error of the disentangler's guess at q, averaged over nodes."""
+    def mixing_loss(self, h: Tensor, q: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
+        """Eq. 7 to 9: the mean squared log error of the disentangler's guess at q, and its mean error."""
         if self.disentangler is None:
-            return q.new_zeros(())
-        errors = (q.log1p() - torch.softmax(self.disentangler(h, rows), dim=1).log1p()).square()
-        return errors.sum() / rows.total(errors.new_full((), errors.numel()))
+            return q.new_zeros(()), q.new_zeros(())
+        guess = torch.softmax(self.disentangler(h, rows), dim=1)
+        count = rows.total(guess.new_full((), guess.numel()))
+        return (q.log1p() - guess.log1p()).square().sum() / count, (q - guess).detach().abs().sum() / count
 
     @torch.no_grad()
     def scorer(self, target: int, embeddings: Tensor, sample: Callable[[], Pairs]) -> LinkScorer:

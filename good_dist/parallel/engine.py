@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from good_dist.model.batch import Batch
-from good_dist.model.network import Losses
+from good_dist.model.network import Losses, Outcome
+from good_dist.parallel.stopwatch import SAMPLING
 from good_dist.parallel.worker import Worker
 
 AdamState = dict[str, Tensor]  # under `parameter name/quantity`
@@ -28,19 +29,25 @@ class Engine:
         self._rows = {} if worker.inputs.embeddings is None else {"embeddings": worker.inputs.embeddings}
         self._rows_adam = self._new_adam(self._rows.values())
 
-    def step(self, batches: Iterable[Batch], learning_rate: float) -> dict[str, float]:
-        """Learn from `train.accumulation` batches. Return their mean losses and their links."""
-        count, shares, links = self._settings.accumulation, [], 0
+    def step(self, batches: Iterable[Batch], learning_rate: float) -> tuple[dict[str, float], list[float]]:
+        """Learn from `train.accumulation` batches.
+
+        Return their mean losses, their links and this rank's seconds, and the last q if all nodes share one.
+        """
+        count, world, shares, links = self._settings.accumulation, self._worker.world, [], 0
         for adam in (self._adam, self._rows_adam):
             adam.param_groups[0]["lr"] = learning_rate
         self._model.train()
-        for number, batch in enumerate(batches, 1):
-            shares.append(torch.stack(self._learn(batch, is_last=number == count)).detach())
+        world.stopwatch.start()
+        for number, batch in enumerate(world.stopwatch.timed(SAMPLING, batches), 1):
+            losses, q = self._learn(batch, is_last=number == count)
+            shares.append(torch.stack(losses).detach())
             links += batch.pairs.links
         self._rows_adam.step()
         self._rows_adam.zero_grad()
-        losses = self._worker.world.total(torch.stack(shares).mean(0))
-        return dict(zip(Losses._fields, losses.tolist(), strict=True), links=links)
+        figures = dict(zip(Losses._fields, world.total(torch.stack(shares).mean(0)).tolist(), strict=True))
+        seconds = {f"{activity}_seconds": each for activity, each in world.stopwatch.stop().items()}
+        return figures | {"links": links} | seconds, q.tolist() if q.ndim == 1 else []
 
     def settle(self) -> None:
         """Make the worker's model the one trained so far."""
@@ -53,7 +60,7 @@ class Engine:
         self._load_replicated_state(state["replicated"])
         load_adam_state(self._rows_adam, self._rows, state["owned"])
 
-    def _learn(self, batch: Batch, is_last: bool) -> Losses:
+    def _learn(self, batch: Batch, is_last: bool) -> Outcome:
         """Add the batch's gradients, and after the last one step the replicated weights.
 
         The ranks' losses add up to the batch's, but engines average, so the loss is scaled by the ranks.
@@ -94,14 +101,14 @@ class DdpEngine(Engine):
             else None
         )
 
-    def _learn(self, batch: Batch, is_last: bool) -> Losses:
+    def _learn(self, batch: Batch, is_last: bool) -> Outcome:
         with self._ddp.no_sync() if self._ddp and not is_last else nullcontext():
-            losses: Losses = (self._ddp or self._model)(batch)
-            (losses.loss * (self._worker.world.size / self._settings.accumulation)).backward()
+            outcome: Outcome = (self._ddp or self._model)(batch)
+            (outcome.losses.loss * (self._worker.world.size / self._settings.accumulation)).backward()
         if is_last:
             self._adam.step()
             self._adam.zero_grad()
-        return losses
+        return outcome
 
     def _replicated_state(self) -> AdamState:
         return adam_state(self._adam, self._weights)
@@ -121,10 +128,10 @@ class _Autocast(nn.Module):
             worker.dtype.itemsize < 4,
         )
 
-    def forward(self, batch: Batch) -> Losses:
+    def forward(self, batch: Batch) -> Outcome:
         with torch.autocast(self.device_type, torch.bfloat16, self.enabled):
-            losses: Losses = self.model(batch)
-        return losses
+            outcome: Outcome = self.model(batch)
+        return outcome
 
 
 def adam_state(adam: torch.optim.Optimizer, parameters: Mapping[str, Tensor]) -> AdamState:

@@ -1,14 +1,32 @@
-"""Stops the C allocator from handing back, after every step, the memory that the next step needs."""
+"""A process's memory."""
 
 import ctypes
 import platform
+import resource
+import sys
+
+import torch
+
+from good_dist.parallel.world import World
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def keep_freed_memory() -> None:
-    """Reuse blocks of up to 32 MiB. On a CPU, faulting them in again takes over a third of a small step."""
+    """Have the C allocator keep blocks of up to 32 MiB for the next step.
+
+    On a CPU, faulting them in again takes over a third of a small step.
+    """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_THRESHOLD, 2**25)
         libc.mallopt(M_TRIM_THRESHOLD, 2**30)
+
+
+def peak_gib(world: World) -> float:
+    """The most that any rank has needed so far, on its GPU if it has one."""
+    if world.device.type == "cuda":
+        own = torch.cuda.max_memory_allocated(world.device)
+    else:
+        own = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return world.gather(torch.tensor([own], device=world.device)).max().item() / 2**30

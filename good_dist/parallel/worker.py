@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from good_dist.data.job import ALL_TYPES, Job
 from good_dist.data.task import Window
@@ -13,6 +14,7 @@ from good_dist.model.network import Network
 from good_dist.model.recipes import PHASES
 from good_dist.model.towers import Tower
 from good_dist.parallel.cooperative import CooperativeGraph
+from good_dist.parallel.hardware import compute_dtype
 from good_dist.parallel.inputs import new_embeddings, read_features
 from good_dist.parallel.links import LinkTable
 from good_dist.parallel.routing import Ownership
@@ -49,6 +51,11 @@ class Worker:
             window.inputs, self.job.config.model.layout, self.job.store.outline.directed
         )
 
+    def shown(self, window: Window) -> Tensor | None:
+        """Which input contexts have a say, as [C], unless all do."""
+        shown = [place not in window.hidden for place in range(len(window.inputs))]
+        return None if all(shown) else torch.tensor(shown, device=self.world.device)
+
     def links(self, labels: Sequence[Snapshot], known: Sequence[Snapshot] | None = None) -> LinkTable:
         return self._tables(tuple(labels), tuple(known or labels))
 
@@ -57,17 +64,3 @@ class Worker:
         """Such as `8 ranks (cuda, bf16)`."""
         ranks = "1 rank" if self.world.size == 1 else f"{self.world.size} ranks"
         return f"{ranks} ({self.world.device.type}, {'bf16' if self.dtype == torch.bfloat16 else 'fp32'})"
-
-
-def compute_dtype(precision: str, device: torch.device) -> torch.dtype:
-    if precision == "auto":
-        precision = "bf16" if has_bf16(device) else "fp32"
-    return torch.bfloat16 if precision == "bf16" else torch.float32
-
-
-def has_bf16(device: torch.device) -> bool:
-    """Emulated bf16 is slower than fp32, so only instructions count."""
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    capabilities = torch.cpu.get_capabilities()
-    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))

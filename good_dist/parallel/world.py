@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+
+from good_dist.parallel.stopwatch import EXCHANGE, Stopwatch
 
 
 @dataclass
@@ -23,6 +26,10 @@ class World:
     @property
     def leads(self) -> bool:
         return self.rank == 0
+
+    @cached_property
+    def stopwatch(self) -> Stopwatch:
+        return Stopwatch(self.device)
 
     def total(self, values: Tensor) -> Tensor:
         """The sum over ranks of a small tensor. Its gradient is the sum of all ranks' gradients."""
@@ -69,7 +76,8 @@ class _Swap(torch.autograd.Function):
     def forward(ctx: Any, rows: Tensor, world: World, send: list[int], receive: list[int]) -> Tensor:
         ctx.way_back = world, receive, send
         arrived = rows.new_empty((sum(receive), *rows.shape[1:]))
-        dist.all_to_all_single(arrived, rows.contiguous(), receive, send, group=world.group)
+        with world.stopwatch.timing(EXCHANGE):
+            dist.all_to_all_single(arrived, rows.contiguous(), receive, send, group=world.group)
         return arrived
 
     @staticmethod

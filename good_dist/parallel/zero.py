@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from good_dist.config.schema import Train
 from good_dist.model.batch import Batch
-from good_dist.model.network import Losses
+from good_dist.model.network import Outcome
 from good_dist.parallel.engine import AdamState, Engine
 from good_dist.parallel.worker import Worker
 from good_sharding.errors import UserError
@@ -74,11 +74,11 @@ class ZeroEngine(Engine):
         for ours, trained in zip(model.buffers(), self._copy.buffers(), strict=True):
             ours.copy_(trained)
 
-    def _learn(self, batch: Batch, is_last: bool) -> Losses:
-        losses: Losses = self._engine(batch)
-        self._engine.backward(losses.loss * self._worker.world.size)
+    def _learn(self, batch: Batch, is_last: bool) -> Outcome:
+        outcome: Outcome = self._engine(batch)
+        self._engine.backward(outcome.losses.loss * self._worker.world.size)
         self._engine.step()
-        return losses
+        return outcome
 
     def _replicated_state(self) -> AdamState:
         (shard,), state = self._adam.state.values(), {}

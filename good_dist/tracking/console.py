@@ -1,16 +1,18 @@
 """The one voice of a job."""
 
 import os
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 from rich import box
 from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Table
 from rich.text import Text
 
-_CONTROLS = dict.fromkeys(
-    [*range(32), *range(127, 160)], " "
-)  # so that a product's name cannot drive a terminal
+QUIET_SECONDS = 10  # the least time between lines of progress in a log
+_CONTROLS = dict.fromkeys([*range(32), *range(127, 160)], " ")
 
 
 def speaks() -> bool:
@@ -43,5 +45,28 @@ def print_table(
     console.print(table, soft_wrap=False)
 
 
+@contextmanager
+def progress_line(console: Console, total: int) -> Iterator[Callable[[int, str], None]]:
+    """Yield a way to say how much is done, and what is going on: a bar in a terminal, and lines in a log."""
+    text = TextColumn("{task.description}", markup=False)
+    bar, spoken = Progress(BarColumn(20), text, console=console, transient=True), time.monotonic()
+    task = bar.add_task("", total=total)
+
+    def show(done: int, status: str) -> None:
+        nonlocal spoken
+        bar.update(task, completed=done, description=status)
+        if not console.is_terminal and time.monotonic() - spoken > QUIET_SECONDS:
+            console.print(status)
+            spoken = time.monotonic()
+
+    with bar if console.is_terminal else nullcontext():
+        yield show
+
+
+def plain(text: str) -> str:
+    """Without control characters, so that a product's name cannot drive a terminal."""
+    return text.translate(_CONTROLS)
+
+
 def _text(cell: str) -> Text:
-    return Text(cell.translate(_CONTROLS))
+    return Text(plain(cell))

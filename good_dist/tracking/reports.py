@@ -8,7 +8,8 @@ from rich.console import Console
 
 from good_dist.data.job import ALL_TYPES, Job
 from good_dist.data.task import Window
-from good_dist.tracking.console import print_table
+from good_dist.tracking.console import plain, print_table
+from good_dist.tracking.verdict import heading, scorer_name, scorers_of, verdicts
 from good_sharding.errors import listing
 from good_sharding.snapshots import PARTS, WHOLE, Census, Snapshot, SnapshotStore
 
@@ -16,11 +17,6 @@ if TYPE_CHECKING:
     from good_sharding.partition import Partition
 
 MOST_TABLES = 4  # with more targets than this, only their overall figures are printed
-_HEADINGS = {"roc_auc": "ROC-AUC", "average_precision": "AP", "mrr": "MRR", "filtered_mrr": "filtered MRR"}
-
-
-def heading(metric: str) -> str:
-    return _HEADINGS.get(metric, metric.replace("ndcg", "NDCG"))
 
 
 def print_dataset(console: Console, store: SnapshotStore) -> None:
@@ -106,18 +102,14 @@ def print_partition(console: Console, parts: "Partition") -> None:
 
 
 def print_summary(console: Console, summary: Mapping[str, Any]) -> None:
-    for split, by_target in summary["baselines"].items():
-        tables = {
-            target: {"model": summary[split][target]} | baselines for target, baselines in by_target.items()
-        }
-        if len(tables) > 1:
-            overall = {f"all {len(tables)} targets": summary["overall"][split]}
-            tables = overall if len(tables) > MOST_TABLES else tables | overall
+    console.print()
+    for verdict in verdicts(summary, MOST_TABLES):
+        console.print(plain(str(verdict)), style="bold red" if verdict.loses else "bold")
+    for split in summary["baselines"]:
         season = f", season {summary['seasons'][split]}" if split in summary["seasons"] else ""
-        for subject, scorers in tables.items():
-            names = {"model": summary["model"], "co_purchase_count": "co-purchase count"}
+        for subject, scorers in scorers_of(summary, split, MOST_TABLES).items():
             rows = [
-                [names.get(scorer, scorer), *(f"{value:.4f}" for value in figures.values())]
+                [scorer_name(scorer, summary), *(f"{value:.4f}" for value in figures.values())]
                 for scorer, figures in scorers.items()
             ]
             title = f"{split.capitalize()}: {subject}{season}, weights of step {summary['step']}"

@@ -2,63 +2,42 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
 
 from good_dist.config.schema import Train
-from good_dist.tracking.reports import heading
+from good_dist.tracking.console import progress_line
+from good_dist.tracking.steps import StepRecord, read_steps
+from good_dist.tracking.verdict import heading
 from good_sharding.publish import publish_file
-
-QUIET_SECONDS = 10  # the least time between plain lines, other than validations
-
-
-@dataclass
-class StepRecord:
-    step: int
-    figures: Mapping[str, float]  # the losses, the links and the learning rate
-    seconds: float
-    score: float | None = None  # the validation figure over all targets, if this step was validated
-    validation: Mapping[str, Mapping[str, float]] | None = None  # by target
-
-    def line(self) -> str:
-        record = {"step": self.step, **self.figures, "step_seconds": self.seconds}
-        return json.dumps(record | ({"validation": self.validation} if self.validation else {})) + "\n"
-
 
 Tracker = Callable[[StepRecord], None]
 
 
 @contextmanager
-def track(console: Console, log: Path, done: int, settings: Train) -> Iterator[Tracker]:
+def track(console: Console, log: Path, done: int, settings: Train, also: Tracker) -> Iterator[Tracker]:
     """Follow the steps after `done`. Lines of later steps, which no checkpoint kept, are dropped."""
-    max_steps = settings.max_steps
-    *lines, _ = (log.read_text() if log.exists() else "").split("\n")  # a kill may cut the last one short
+    max_steps, kept, start = settings.max_steps, read_steps(log), time.monotonic()
     with publish_file(log) as draft:
-        draft.write_text("".join(f"{line}\n" for line in lines if json.loads(line)["step"] <= done))
-    bar = Progress(BarColumn(20), TextColumn("{task.description}"), console=console, transient=True)
-    task, start, spoken = bar.add_task("", total=max_steps, completed=done), time.monotonic(), 0.0
+        draft.write_text("".join(f"{json.dumps(line)}\n" for line in kept if line["step"] <= done))
 
     def follow(record: StepRecord) -> None:
-        nonlocal spoken
         file.write(record.line())
         file.flush()
-        now = time.monotonic()
-        left = timedelta(seconds=round((now - start) / (record.step - done) * (max_steps - record.step)))
+        also(record)
+        each = (time.monotonic() - start) / (record.step - done)
+        left = timedelta(seconds=round(each * (max_steps - record.step)))
         status = f"step {record.step}/{max_steps}  loss {record.figures['loss']:.4f}"
-        pace = f"{record.figures['links'] / record.seconds:,.0f} links/s  at most {left} left"
-        bar.update(task, completed=record.step, description=f"{status}  {pace}")
-        parts = [status, *([] if console.is_terminal else [pace])]
+        show(
+            record.step,
+            f"{status}  {record.figures['links'] / record.seconds:,.0f} links/s  at most {left} left",
+        )
         if record.validation:
-            parts.append(f"validation {heading(settings.select_by)} {record.score:.4f}")
-        if record.validation or (not console.is_terminal and now - spoken > QUIET_SECONDS):
-            console.print("  ".join(parts))
-            spoken = now
+            console.print(f"{status}  validation {heading(settings.select_by)} {record.validation.score:.4f}")
 
-    with log.open("a") as file, bar if console.is_terminal else nullcontext():
+    with log.open("a") as file, progress_line(console, max_steps) as show:
         yield follow

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from good_dist.checkpoint.progress import Progress
-from good_dist.config.schema import Train
 from good_dist.evaluate.evaluator import Evaluator
 from good_dist.parallel.batches import Batches
 from good_dist.parallel.engine import Engine
-from good_dist.tracking.tracker import StepRecord, Tracker
+from good_dist.parallel.memory import peak_gib
+from good_dist.parallel.worker import Worker
+from good_dist.tracking.steps import StepRecord
+from good_dist.tracking.tracker import Tracker
 from good_dist.train.schedule import learning_rate
 from good_dist.train.stopping import Stopped
 from good_sharding.errors import UserError
@@ -18,8 +20,7 @@ from good_sharding.errors import UserError
 
 @dataclass(frozen=True)
 class Loop:
-    settings: Train
-    phases: int
+    worker: Worker
     batches: Batches
     evaluator: Evaluator
     track: Tracker
@@ -28,20 +29,22 @@ class Loop:
 
     def fit(self, engine: Engine, progress: Progress) -> None:
         """Train one phase. Every rank sees the same figures, so all take the same decisions."""
-        settings, phases = self.settings, self.phases
+        settings, phases = self.worker.job.config.train, len(self.worker.phases)
+        inputs = self.worker.job.task.inputs
         steps = progress.last_step(settings, phases) - progress.start
         while not progress.finished(settings, phases):
             step, start = progress.advance(), time.perf_counter()
             rate = learning_rate(settings, step, steps)
-            figures = engine.step(self.batches.of_step(step), rate)
+            figures, q = engine.step(self.batches.of_step(step), rate)
             record = StepRecord(progress.step, figures | {"learning_rate": rate}, time.perf_counter() - start)
+            record.coefficients = dict(zip(inputs, q, strict=True)) if len(q) == len(inputs) else {}
             if not math.isfinite(loss := figures["loss"]):
                 raise UserError(f"The loss became {loss} at step {progress.step}. Lower train.learning_rate.")
 
             if (in_turn := step % settings.validate_every == 0) or step == steps:
                 engine.settle()
-                record.score, record.validation = self.evaluator.validate()
-                progress.record(record.score, in_turn)
+                record.validation, record.peak_gib = self.evaluator.validate(), peak_gib(self.worker.world)
+                progress.record(record.validation.score, in_turn)
             self.track(record)
 
             stopped = self.stop_request()

@@ -15,7 +15,7 @@ from good_dist.parallel.batches import Batches
 from good_dist.parallel.engine import DdpEngine, Engine
 from good_dist.parallel.worker import Worker
 from good_dist.parallel.zero import ZeroEngine
-from good_dist.tracking.tracker import track
+from good_dist.tracking.tracker import Tracker, track
 from good_dist.train.loop import Loop
 from good_dist.train.stopping import stop_requests
 from good_sharding.errors import UserError, listing
@@ -23,7 +23,9 @@ from good_sharding.errors import UserError, listing
 ENGINES = {"ddp": DdpEngine, "deepspeed": ZeroEngine}
 
 
-def train(worker: Worker, batches: Batches, evaluator: Evaluator, run: RunFolder, console: Console) -> int:
+def train(
+    worker: Worker, batches: Batches, evaluator: Evaluator, run: RunFolder, console: Console, log: Tracker
+) -> int:
     """The worker ends with the best model, whose step is returned."""
     config, world, phases = worker.job.config, worker.world, len(worker.phases)
     settings, progress, optimisers = config.train, _resume_point(worker, run), None
@@ -35,12 +37,12 @@ def train(worker: Worker, batches: Batches, evaluator: Evaluator, run: RunFolder
             _begin(worker, phase, console)
 
     with (
-        track(console, run.metrics, progress.step, settings)
+        track(console, run.metrics, progress.step, settings, log)
         if world.leads
-        else nullcontext(_ignore) as tracker,
+        else nullcontext(log) as tracker,
         stop_requests(world, config.run.stop_file) as stop_request,
     ):
-        loop = Loop(settings, phases, batches, evaluator, tracker, partial(_save, worker, run), stop_request)
+        loop = Loop(worker, batches, evaluator, tracker, partial(_save, worker, run), stop_request)
         while True:
             engine = ENGINES[settings.engine](worker)
             if optimisers:
@@ -90,7 +92,3 @@ def _save(worker: Worker, run: RunFolder, engine: Engine, progress: Progress) ->
     save_checkpoint(run.checkpoint(progress.step), worker, engine, progress)
     if worker.world.leads:
         prune(run, worker.job.config.train.keep_checkpoints)
-
-
-def _ignore(_: object) -> None:
-    pass

@@ -1,7 +1,7 @@
 """Node features: float16 rows in a sharded Zarr array, keyed by product id."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +20,16 @@ SHARD_ROWS = 8192
 
 
 def write_features(
-    path: Path | str, items: Sequence[str], blocks: Iterable[NDArray[Any]], width: int
+    path: Path | str,
+    items: Sequence[str],
+    blocks: Iterable[NDArray[Any]],
+    width: int,
+    facts: Mapping[str, Any] | None = None,
 ) -> None:
-    """Store one vector per item. `blocks` yields them as [rows, width], in the order of `items`."""
+    """Store one vector per item. `blocks` yields them as [rows, width], in the order of `items`.
+
+    `facts` go into the manifest.
+    """
     keys = pl.Series("item", [str(item) for item in items], pl.String)
     if keys.is_duplicated().any():
         raise UserError(
@@ -52,7 +59,7 @@ def write_features(
         if written != len(keys):
             raise UserError(f"There are {len(keys):,} items and only {written:,} vectors.")
         keys.to_frame().write_parquet(draft.path / "items.parquet")
-        draft.facts.update(width=width, fingerprint=digest.hexdigest()[:16])
+        draft.facts.update(facts or {}, width=width, fingerprint=digest.hexdigest()[:16])
 
 
 class FeatureStore:

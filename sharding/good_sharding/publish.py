@@ -116,7 +116,7 @@ class Format:
     def publish(self, folder: Path) -> Iterator[Draft]:
         """Yield a draft that becomes `folder` if the block succeeds. Only an earlier version is replaced."""
         folder = folder.resolve()
-        self._check_replaceable(folder)
+        self.check_replaceable(folder)
         draft = Draft(draft_path(folder))
         shutil.rmtree(draft.path, ignore_errors=True)  # left by a writer that was killed
         draft.path.mkdir(parents=True)
@@ -131,10 +131,7 @@ class Format:
         finally:
             shutil.rmtree(draft.path, ignore_errors=True)
 
-    def _damaged(self, folder: Path, name: str) -> DamagedError:
-        return DamagedError(f"The {self.name} {folder} is damaged: {name} is missing or has changed.")
-
-    def _check_replaceable(self, folder: Path) -> None:
+    def check_replaceable(self, folder: Path) -> None:
         if folder.is_file():
             raise UserError(f"{folder} is a file. Give a folder for the {self.name}.")
         ours = {MANIFEST, *_manifest(folder)["files"]} if self.holds(folder) else set()
@@ -143,6 +140,9 @@ class Format:
                 f"{folder} holds files that are not part of a good-dist {self.name} "
                 f"({listing(foreign, 3)}). Give a new or empty folder."
             )
+
+    def _damaged(self, folder: Path, name: str) -> DamagedError:
+        return DamagedError(f"The {self.name} {folder} is damaged: {name} is missing or has changed.")
 
 
 def discard(folder: Path) -> None:

@@ -125,6 +125,14 @@ def test_arrays_over_seeds_targets_and_configs(slurm):
     ]
 
 
+def test_an_array_shares_one_sweep(slurm):
+    settings = [*SMALL_JOB, "train.max_steps=2", "--search=model.dropout=0..0.5", "run.dir=sweep"]
+    output = slurm.finish(slurm.submit("sweep.sbatch", "--trials=2", *settings, flags=["--array=0-1"]))
+    assert "2 complete" in output
+    assert sorted(path.name for path in Path("sweep").glob("trial-*")) == ["trial-0", "trial-1"]
+    assert 0 < yaml.safe_load(Path("sweep/best.yaml").read_text())["model"]["dropout"] < 0.5
+
+
 def test_a_job_is_requeued_before_its_time_limit_and_on_preemption_and_completes(slurm):
     """It reads its config anew at each start, which lets the test end it."""
     write("job.yaml", "train: {max_steps: 100000, patience: 0}")

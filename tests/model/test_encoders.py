@@ -276,7 +276,7 @@ def test_the_loss_is_equations_4_to_9():
         chance = mlp(h[pairs.src[own]] * h[pairs.dst[own]], head)[:, 0].sigmoid()
         link = link + F.binary_cross_entropy(chance, pairs.label[own].double()) / 2
     mixing = ((1 + q).log() - (1 + mlp(h, model.disentangler).softmax(1)).log()).square().mean()
-    torch.testing.assert_close(list(model(batch)), [link + mixing, link, mixing])
+    torch.testing.assert_close(list(model(batch).losses[:3]), [link + mixing, link, mixing])
 
 
 def test_the_benchmarks_dgl_model_is_the_same_model():

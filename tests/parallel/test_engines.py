@@ -31,7 +31,7 @@ def test_a_step_takes_the_mean_gradient_of_its_batches_and_clips_it_by_one_norm(
     weights = dict(worker.model.named_parameters(), embeddings=worker.inputs.embeddings)
     batches = list(Batches(worker).of_step(1))
     assert [batch.pairs.links for batch in batches] == [171] * 3
-    (sum(worker.model(batch).loss for batch in batches) / 3).backward()
+    (sum(worker.model(batch).losses.loss for batch in batches) / 3).backward()
     assert torch.nn.utils.clip_grad_norm_(weights.values(), limit or math.inf) > 0.05
     expected = {name: weight.grad for name, weight in weights.items()}
     for weight in weights.values():

@@ -74,4 +74,4 @@ def test_a_step_makes_no_tensor_on_the_default_device(overrides):
     worker = worker_of(*SMALL_JOB, *overrides)
     engine = DdpEngine(worker)
     with torch.device("meta"):
-        assert 0 < engine.step(Batches(worker).of_step(1), 0.01)["loss"] < 10
+        assert 0 < engine.step(Batches(worker).of_step(1), 0.01)[0]["loss"] < 10

@@ -1,0 +1,1 @@
+"""From product images, descriptions or vectors to a feature store."""

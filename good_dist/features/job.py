@@ -1,0 +1,76 @@
+"""`good-dist features` and `good-dist pack`, from start to end."""
+
+import time
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from rich.console import Console
+
+from good_dist.data.cleaning import count
+from good_dist.features.sources import Options, plan_features
+from good_dist.tracking.console import plain, progress_line
+from good_sharding.errors import UserError, listing
+from good_sharding.feature_pieces import Assembly
+from good_sharding.features import FEATURES, FeatureStore
+from good_sharding.images import SUFFIXES, IdPattern, ImageFile, list_images, pack, read_folder
+from good_sharding.publish import MANIFEST
+
+MOST_NAMED = 20
+
+
+def make_features(sources: Sequence[str], store: Path, options: Options, console: Console) -> None:
+    FEATURES.check_replaceable(store)
+    plan, encoded, start = plan_features(sources, options), 0, time.monotonic()
+
+    def tick(more: int) -> None:
+        nonlocal encoded
+        encoded += more
+        done, pace = assembly.done, encoded / (time.monotonic() - start)
+        show(
+            done, f"{done}/{total} pieces done; this process is at {count(encoded, plan.noun)}, {pace:,.0f}/s"
+        )
+
+    assembly = Assembly(store, {key: partial(encode, tick) for key, encode in plan.pieces.items()})
+    total = len(plan.pieces)
+    if assembly.done:
+        console.print(f"Already encoded: {assembly.done} of {count(total, 'piece')}.")
+    with progress_line(console, total) as show:
+        assembly.run()
+
+    manifest, items = FEATURES.read(store), FeatureStore(store).items
+    _name_skipped(console, manifest["skipped"], f" {store / MANIFEST} lists all.")
+    console.print(
+        f"Stored {manifest['width']:,} numbers for each of {count(len(items), 'product')} "
+        f"({plain(listing(items.head(3)))}{', ...' * (len(items) > 3)}), from "
+        f"{count(manifest['averaged'], plan.noun)}. Train with data.features={store}"
+    )
+
+
+def pack_folder(folder: Path, out: Path, pattern: IdPattern, per_shard: int, console: Console) -> None:
+    names, skipped = list_images(folder), list[tuple[str, str]]()
+
+    def readable() -> Iterator[ImageFile]:
+        for number, image in enumerate(read_folder(folder, names, pattern)):
+            show(number, f"{number:,}/{count(len(names), 'image')}")
+            if image.fault:
+                skipped.append((image.name, image.fault))
+            else:
+                yield image
+        if len(skipped) == len(names):
+            why = ": ".join(skipped[0]) if skipped else f"No name ends in {listing(SUFFIXES)}"
+            raise UserError(f"{folder} has no image to pack. {why}.")
+
+    with progress_line(console, len(names)) as show:
+        shards = pack(readable(), out, per_shard)
+    _name_skipped(console, skipped)
+    console.print(
+        f"Packed {count(len(names) - len(skipped), 'image')} into {count(shards, 'shard')} in {out}"
+    )
+
+
+def _name_skipped(console: Console, skipped: Sequence[Sequence[str]], rest: str = "") -> None:
+    for name, fault in skipped[: MOST_NAMED if rest else None]:
+        console.print(plain(f"Skipped {name}: {fault}."))
+    if rest and len(skipped) > MOST_NAMED:
+        console.print(f"Skipped {len(skipped) - MOST_NAMED:,} more.{rest}")

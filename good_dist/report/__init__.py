@@ -1,0 +1,1 @@
+"""One HTML page about finished runs, made from their folders alone."""

@@ -1,0 +1,76 @@
+"""The settings that a sweep varies, over those that it holds."""
+
+import json
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+
+from good_dist.config import Config, flatten, load_config
+from good_dist.config.loading import parse_yaml
+from good_sharding.errors import UserError
+from good_sharding.publish import fingerprint
+
+PAPER_SPACE = (
+    "model.dropout=[0.3, 0.4, 0.5, 0.6, 0.7, 0.8]",
+    "model.aggregator=[sum, stack, dsum, dstack]",
+    "model.batch_norm=[true, false]",
+    "model.residuals=[true, false]",
+)
+_NOT_SEARCHED = ("run.", "wandb.", "evaluation.", "train.select_by")
+_CHANGE_THE_EXAM = ("data.season", "data.until", "data.source", "data.max_basket", "task.targets")
+
+
+class Space:
+    """With no `searches`, it is the paper's, less any key that `overrides` holds."""
+
+    def __init__(self, file: str | None, overrides: Sequence[str], searches: Sequence[str]) -> None:
+        self._file, self._overrides = file, overrides
+        self.base = self.config({})
+        held = {override.partition("=")[0] for override in overrides}
+        searches = searches or [each for each in PAPER_SPACE if each.partition("=")[0] not in held]
+        self.distributions = dict(map(self._read, searches))
+        if not self.distributions:
+            raise UserError("The settings hold every key of the paper's space. Give --search.")
+
+    def config(self, params: Mapping[str, Any], *more: str) -> Config:
+        return load_config(self._file, [*self._overrides, *as_overrides(params), *more])
+
+    @property
+    def identity(self) -> str:
+        """What all of a study's trials must share."""
+        held = {
+            key: value for key, value in flatten(self.base).items() if not key.startswith(("run.", "wandb."))
+        }
+        return fingerprint([held, {key: repr(each) for key, each in self.distributions.items()}])
+
+    def _read(self, search: str) -> tuple[str, BaseDistribution]:
+        key, _, text = search.partition("=")
+        if key.startswith(_NOT_SEARCHED):
+            raise UserError(f"--search {key}: it does not change the model, only where or how it is judged.")
+        if key in _CHANGE_THE_EXAM:
+            warnings.warn(f"{key} changes the validation links, so trials are hard to compare.", stacklevel=1)
+        if span := re.fullmatch(r"([^\[]+?)\.\.([^.].*?)(:log)?", text):
+            low, high = (flatten(self.config({key: end})).get(key, "") for end in span.groups()[:2])
+            if not all(type(end) in (int, float) for end in (low, high)):
+                raise UserError(f"--search {search}: {key} is not a number. List its choices, as [a, b].")
+            try:
+                return key, (IntDistribution if isinstance(low, int) else FloatDistribution)(
+                    low, high, bool(span[3])
+                )
+            except ValueError:
+                raise UserError(
+                    f"--search {search}: LOW must be under HIGH, and above 0 with :log."
+                ) from None
+        if not isinstance(values := parse_yaml(text, search), list) or not values:
+            raise UserError(f"--search {search}: give KEY=[a, b, c], KEY=LOW..HIGH or KEY=LOW..HIGH:log.")
+        choices = [value if isinstance(value, str) else json.dumps(value) for value in values]
+        for choice in choices:
+            self.config({key: choice})
+        return key, CategoricalDistribution(choices)
+
+
+def as_overrides(params: Mapping[str, Any]) -> list[str]:
+    return [f"{key}={value}" for key, value in params.items()]

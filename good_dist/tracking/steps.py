@@ -1,0 +1,40 @@
+"""The record of a training step, and the log of them, metrics.jsonl."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Validation:
+    score: float  # `train.select_by`, over all targets
+    by_target: Mapping[str, Mapping[str, float]]
+    baselines: Mapping[str, Mapping[str, float]]  # each one's `train.select_by`, by target
+    overall_baselines: Mapping[str, float]
+
+
+@dataclass
+class StepRecord:
+    step: int
+    figures: Mapping[str, float]  # the losses, the links, the learning rate and the seconds by activity
+    seconds: float
+    coefficients: Mapping[str, float] = field(default_factory=dict)  # by input context
+    validation: Validation | None = None
+    peak_gib: float | None = None  # of the rank that needed the most; measured with each validation
+
+    def line(self) -> str:
+        record: dict[str, Any] = {"step": self.step, **self.figures, "step_seconds": self.seconds}
+        if self.validation:
+            record |= {
+                "validation": self.validation.by_target,
+                "validation_score": self.validation.score,
+                "peak_gib": self.peak_gib,
+            }
+        return json.dumps(record) + "\n"
+
+
+def read_steps(log: Path) -> list[dict[str, Any]]:
+    *lines, _ = (log.read_text() if log.exists() else "").split("\n")  # the last may be only half written
+    return [json.loads(line) for line in lines]

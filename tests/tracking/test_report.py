@@ -1,0 +1,80 @@
+import json
+import shutil
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+from helpers import SMALL_MODEL, cli, shop_log, summary, write
+
+HOSTILE = '</script><img src=x onerror="alert(1)"> $\\frac{ {{7*7}} &amp;'
+MARKET = "<b>east</b>"
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.text = [], [], ""
+        self.feed(Path(path).read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for name, value in attributes if name.endswith(("src", "href"))]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """One input has the target's shelves, and the other is noise. The data is gone before any report."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder := tmp_path_factory.mktemp("report"))
+        patch.setenv("GOOD_DIST_CACHE", "cache")
+        noise = shop_log(1, ["noise"]).with_columns(pl.col("item").shuffle(0))
+        log = pl.concat([shop_log(contexts=[MARKET, "north"]), noise])
+        log.with_columns(name=pl.lit(HOSTILE)).write_csv("log.csv")
+        job = ["data.source=log.csv", "task.targets=north", *SMALL_MODEL]
+        cli("train", *job, "model.name=good", "train.max_steps=60", "run.dir=long")
+        cli("train", *job, "model.name=gcn", "train.max_steps=1", "run.dir=short")
+        shutil.rmtree("cache")
+        Path("log.csv").unlink()
+    return folder
+
+
+def test_the_page_stands_alone_and_keeps_text_as_text(runs):
+    cli("report", runs / "long")
+    page = Page(runs / "long" / "report.html")
+    assert all(link.startswith("#") for link in page.links)
+    assert (page.tags.count("script"), page.tags.count("svg")) == (1, 3)
+    assert not {"img", "b", "link"} & set(page.tags)
+    assert HOSTILE in page.text
+    assert MARKET in page.text
+    parts = ["On the test links of north", "Learning", "ROC\n", "The data", "leans on", "Recommendations"]
+    assert sorted(parts, key=page.text.index) == parts
+    assert f"{summary(runs / 'long')['test']['north']['ndcg@20']:.4f}" in page.text
+
+
+def test_the_curves_and_the_leaning_are_the_models(runs):
+    insights = json.loads((runs / "long" / "insights.json").read_text())
+    fallout, recall = insights["roc"]["north"]["model"]
+    assert np.trapezoid(recall, fallout) == pytest.approx(
+        summary(runs / "long")["test"]["north"]["roc_auc"], abs=2e-3
+    )
+    assert insights["leaning"][MARKET] > insights["leaning"]["noise"]
+
+
+def test_several_runs_are_compared_and_a_loss_is_said(runs):
+    cli("report", runs / "long", runs / "short", "--out=both.html")
+    text = " ".join(Page("both.html").text.split())
+    assert "short. On the test links of north, gcn loses to" in text
+    assert "train.max_steps601" in text.replace(" ", "")
+    assert "differ in their data" not in text
+
+
+def test_only_a_report_is_overwritten_and_only_a_run_is_read(runs):
+    write("mine.html", "<p>mine</p>")
+    assert "is not a report" in cli("report", runs / "long", "--out=mine.html", ok=False)
+    assert "is not a run" in cli("report", runs, ok=False)
