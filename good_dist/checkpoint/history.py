@@ -1,5 +1,6 @@
 """Which of a run's checkpoints to trust, and which to keep."""
 
+import math
 import warnings
 from contextlib import suppress
 
@@ -10,16 +11,17 @@ from good_sharding.errors import UserError
 from good_sharding.publish import DamagedError, discard
 
 
-def latest_progress(run: RunFolder) -> Progress:
+def latest_progress(run: RunFolder, until: float = math.inf) -> Progress:
     """That of the newest checkpoint that is whole. It forgets a best one that is not."""
-    steps = run.saved_steps()
+    steps = [step for step in run.saved_steps() if step <= until]
     for step in reversed(steps):
         if _is_whole(run, step, "Falling back to the one before."):
             progress = read_progress(run.checkpoint(step))
             best = progress.best_step
-            if best in (0, step) or _is_whole(run, best, f"Going on from step {step} without it."):
+            if best in (0, step) or _is_whole(run, best, "Going on without it."):
                 return progress
-            return progress.without_best()
+            if not progress.refitting:  # whose weights must never be judged
+                return progress.without_best()
     if steps:
         raise UserError(f"Every checkpoint in {run.path} is damaged. Set another run.dir to start again.")
     return Progress()
@@ -42,10 +44,14 @@ def discard_after(run: RunFolder, step: int) -> None:
 
 
 def prune(run: RunFolder, keep: int) -> None:
-    """Keep the last few, and the best one that each of them knows of, so that any of them can be resumed."""
+    """Keep the last few, and the best one that each of them knows of, so that any of them can be resumed.
+
+    A refit also keeps the last step before it, from which a longer run goes on.
+    """
     steps, kept = run.saved_steps(), set()
     for step in steps[-keep:]:
         with suppress(DamagedError):
-            kept |= {step, read_progress(run.checkpoint(step)).best_step}
+            progress = read_progress(run.checkpoint(step))
+            kept |= {step, progress.best_step, progress.start if progress.refitting else step}
     for step in set(steps) - kept:
         discard(run.checkpoint(step))

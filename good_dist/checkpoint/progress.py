@@ -1,8 +1,17 @@
-"""How far a run has come, and whether it goes on. Steps are numbered through all phases."""
+"""How far a run has come, and whether it goes on. Steps are numbered through all phases.
+
+After the last phase may come a refit: steps from the best weights, on the held-out seasons too.
+"""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from good_dist.config.schema import Train
+
+class Budget(NamedTuple):
+    max_steps: int
+    patience: int
+    phases: int
+    refit_steps: int
 
 
 @dataclass
@@ -14,11 +23,17 @@ class Progress:
     best_score: float = -1.0
     stale: int = 0  # validations since the best one
     closing_score: float = -1.0  # of a validation out of turn at the cap, which a longer run would not have
+    refitting: bool = False
 
     @property
     def best(self) -> int:
-        """The step to keep. A run that was cut short may not have validated yet."""
+        """The step to judge. A run that was cut short may not have validated yet."""
         return self.best_step if self.best_step and self.best_score >= self.closing_score else self.step
+
+    @property
+    def final(self) -> int:
+        """The step to forecast with."""
+        return self.step if self.refitting else self.best
 
     def advance(self) -> int:
         """Go to the next step, and return its number within the phase."""
@@ -36,13 +51,20 @@ class Progress:
     def without_best(self) -> "Progress":
         return Progress(self.step, self.phase, self.start)
 
-    def last_step(self, settings: Train, phases: int) -> int:
+    def last_step(self, budget: Budget) -> int:
         """A phase may take its even share of the steps that were left when it began."""
-        return self.start + (settings.max_steps - self.start) // (phases - self.phase)
+        if self.refitting:
+            return min(self.start + budget.refit_steps, budget.max_steps)
+        return self.start + (budget.max_steps - budget.refit_steps - self.start) // (
+            budget.phases - self.phase
+        )
 
-    def finished(self, settings: Train, phases: int) -> bool:
+    def finished(self, budget: Budget) -> bool:
         """Whether this phase is."""
-        return self.step >= self.last_step(settings, phases) or 0 < settings.patience <= self.stale
+        return self.step >= self.last_step(budget) or 0 < budget.patience <= self.stale
 
     def next_phase(self) -> "Progress":
         return Progress(self.step, self.phase + 1, start=self.step)
+
+    def refit(self) -> "Progress":
+        return Progress(self.step, self.phase, self.step, self.best, refitting=True)

@@ -1,4 +1,4 @@
-"""Brings a run's best model back, in one process."""
+"""Brings a run's model back, in one process."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -7,21 +7,38 @@ from good_dist.checkpoint.history import latest_progress
 from good_dist.checkpoint.progress import Progress
 from good_dist.checkpoint.run import RunFolder
 from good_dist.checkpoint.state import load_checkpoint
-from good_dist.data.job import prepare_job
+from good_dist.checkpoint.warm_start import take_over
+from good_dist.data.job import Job, prepare_job
 from good_dist.parallel.worker import Worker
 from good_dist.parallel.world import World
 from good_sharding.errors import UserError
 
 
 def restore_run(path: Path | str, overrides: Iterable[str] = ()) -> tuple[Worker, Progress]:
-    """`overrides` may change what training did not depend on, such as `model.coefficients`."""
+    """The weights to judge. `overrides` may change what training did not depend on."""
+    run, job = _open(path, overrides)
+    run.check(job, "Use the data and the settings that it was trained with.")
+    progress, worker = latest_progress(run), Worker(job, World.alone())
+    load_checkpoint(run.checkpoint(progress.best), worker)
+    return worker, progress
+
+
+def restore_forecaster(path: Path | str, overrides: Iterable[str]) -> Worker:
+    """The weights to forecast with, on data that may be newer. The run's own data need not exist."""
+    run, job = _open(path, overrides)
+    if changes := run.changes(job, ("model.", "task.")):
+        raise UserError(f"{path} was trained with other settings: {changes}.")
+    if not run.summary.exists():
+        raise UserError(f"{path} has not finished. Resume it first.")
+    progress, worker = latest_progress(run), Worker(job, World.alone())
+    worker.begin(progress.phase)
+    take_over(worker, run, progress.final, str(path))
+    return worker
+
+
+def _open(path: Path | str, overrides: Iterable[str]) -> tuple[RunFolder, Job]:
     run = RunFolder(Path(path))
     config = run.load_config(overrides)
     if not run.saved_steps():
         raise UserError(f"{path} has no checkpoint yet.")
-    job = prepare_job(config)
-    run.check(job, "Use the data and the settings that it was trained with.")
-    progress = latest_progress(run)
-    worker = Worker(job, World.alone())
-    load_checkpoint(run.checkpoint(progress.best), worker)
-    return worker, progress
+    return run, prepare_job(config)

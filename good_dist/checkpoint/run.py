@@ -19,7 +19,9 @@ RUN = Format("run", 1)
 # Settings that may change when a run resumes. The data is compared by its content instead of its settings.
 _MAY_CHANGE = (
     "data.",
-    "task.",
+    "task.targets",
+    "task.inputs",
+    "task.new_market",
     "evaluation.",
     "run.",
     "wandb.",
@@ -33,6 +35,7 @@ _MAY_CHANGE = (
     "train.keep_checkpoints",
     "train.max_steps",
     "train.patience",
+    "train.refit_steps",
     "train.checkpoint_every",
     "train.precision",
 )
@@ -126,7 +129,8 @@ class RunFolder:
             self.check(job, "Set another run.dir.")
             write_json(self.path / "manifest.json", RUN.header | {"identity": identity(job)})
             resolved = job.config.model_dump() | {
-                "task": {"targets": job.task.targets, "inputs": job.task.inputs},
+                "task": job.config.task.model_dump()
+                | {"targets": job.task.targets, "inputs": job.task.inputs},
                 "run": {"dir": self.path, "timeout": job.config.run.timeout},
             }
             with publish_file(self.config) as draft:

@@ -26,14 +26,19 @@ SHAPING = (
 
 
 def warm_start(worker: Worker, path: Path) -> int:
-    """Take over its best weights, and its embeddings by product id. Return how many products are new."""
-    old, products = RunFolder(path), worker.job.store.products
+    """Take over the weights that it was judged by. Return how many products are new."""
+    old = RunFolder(path)
     if changes := old.changes(worker.job, SHAPING):
         raise UserError(f"train.start_from={path} is another model: {changes}.")
-    if not old.summary.exists():
+    if not old.forecast.exists():
         raise UserError(f"train.start_from={path} has not finished. Resume it first.")
     _refuse_leaks(old, worker.job)
-    folder = old.checkpoint(latest_progress(old).best)
+    return take_over(worker, old, latest_progress(old).best, f"train.start_from={path}")
+
+
+def take_over(worker: Worker, old: RunFolder, step: int, place: str) -> int:
+    """Load a checkpoint's weights, and its embeddings by product id. Return how many products are new."""
+    folder, products = old.checkpoint(step), worker.job.store.products
     items = products.table["item"]
     renumbered = (
         Products.load(old.forecast).table["item"].replace_strict(items, range(len(items)), default=-1)
@@ -45,7 +50,7 @@ def warm_start(worker: Worker, path: Path) -> int:
         name: each.shape for name, each in ours.items()
     }:
         changes = old.changes(worker.job, ("model.", "the features"))
-        raise UserError(f"train.start_from={path} has weights of other shapes: {changes}.")
+        raise UserError(f"{place} has weights of other shapes: {changes or 'the node types differ'}.")
     worker.model.load_state_dict(weights)
     if worker.inputs.embeddings is not None:
         embeddings = worker.inputs.embeddings.detach()

@@ -21,7 +21,7 @@ def evaluate(run: Path, overrides: tuple[str, ...]) -> None:
     from good_dist.tracking.reports import print_summary
 
     worker, progress = restore_run(run, overrides)
-    print_summary(make_console(), Evaluator(worker).summary(progress.best))
+    print_summary(make_console(), Evaluator(worker).summary(progress))
 
 
 @click.command()

@@ -1,18 +1,20 @@
 """The commands that forecast."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from good_dist.cli import options
 from good_sharding.errors import UserError
 
+_INPUT = click.Path(path_type=Path)
 _context = click.option("--context", help="The target to forecast, if the run has several.")
 
 
 @click.command()
 @options.run
-@click.argument("pairs", type=click.Path(path_type=Path))
+@click.argument("pairs", type=_INPUT)
 @click.option("--out", type=options.FILE, required=True, help="Where to write src,dst,score.")
 @_context
 def score(run: Path, pairs: Path, out: Path, context: str | None) -> None:
@@ -20,38 +22,59 @@ def score(run: Path, pairs: Path, out: Path, context: str | None) -> None:
     from good_dist.data.tables import Wanted, read_table, write_table
     from good_dist.serve.export import load_forecast
 
-    _keep_input(pairs, out)
+    _keep_inputs(out, pairs)
     table = read_table(pairs, Wanted(["src", "dst"]))
     write_table(load_forecast(run).score(table["src"], table["dst"], context), out)
 
 
 @click.command()
 @options.run
-@click.option(
-    "--items", type=click.Path(path_type=Path), help="A table with an item column. [default: all products]"
-)
-@click.option(
-    "--top", type=click.IntRange(min=1), default=10, show_default=True, help="Partners for each product."
-)
+@click.option("--items", type=_INPUT, help="A table with an item column. [default: all products]")
+@click.option("--baskets", type=_INPUT, help="Or a table of basket,item, to complete each basket.")
+@click.option("--stock", type=_INPUT, help="A table with an item column: the only partners to list.")
+@click.option("--top", type=click.IntRange(min=1), default=10, show_default=True, help="Partners in a list.")
 @click.option("--out", type=options.FILE, help="Where to write src,dst,rank,score. [default: print them]")
-@click.option("--names", is_flag=True, help="Also write src_name and dst_name.")
+@click.option("--names", is_flag=True, help="Also write the products' names.")
+@click.option(
+    "--reasons", is_flag=True, help="Say in which markets and seasons each pair was bought together."
+)
 @_context
 def recommend(
-    run: Path, items: Path | None, top: int, out: Path | None, names: bool, context: str | None
+    run: Path,
+    items: Path | None,
+    baskets: Path | None,
+    stock: Path | None,
+    out: Path | None,
+    names: bool,
+    **how: Any,
 ) -> None:
     """List each product's best partners for next season. RUN may be an export."""
+    import polars.selectors
+
     from good_dist.data.tables import Wanted, read_table, write_table
     from good_dist.serve.export import load_forecast
     from good_dist.tracking.console import make_console
     from good_dist.tracking.reports import print_recommendations
 
-    if not (items or out):
+    if items and baskets:
+        raise click.UsageError("Give --items or --baskets, not both.")
+    if not (items or baskets or out):
         raise click.UsageError("Give --out for the lists of all products, or --items to print a few.")
-    _keep_input(items, out)
-    keys = read_table(items, Wanted(["item"]))["item"] if items else None
-    lists = load_forecast(run).recommend(keys, top, context)
+    _keep_inputs(out, items, baskets, stock)
+    keys, how["stock"] = (
+        read_table(table, Wanted(["item"]))["item"] if table else None for table in (items, stock)
+    )
+    if baskets:
+        lines = read_table(baskets, Wanted(["basket", "item"]))
+        if lines["basket"].has_nulls():
+            raise UserError(f"{baskets} has a row with no basket. Fill it in on every row.")
+        lists = load_forecast(run).complete(
+            dict(lines.group_by("basket", maintain_order=True).agg("item").rows()), **how
+        )
+    else:
+        lists = load_forecast(run).recommend(keys, **how)
     if out:
-        write_table(lists if names else lists.drop("src_name", "dst_name"), out)
+        write_table(lists if names else lists.drop(polars.selectors.ends_with("_name")), out)
     else:
         print_recommendations(make_console(), "Bought together next season", lists)
 
@@ -63,15 +86,28 @@ def recommend(
 def export(run: Path, out: Path, overrides: tuple[str, ...]) -> None:
     """Write a self-contained folder that scores and recommends as RUN does.
 
-    KEY=VALUE may set model.coefficients, to forecast with another mix of the input contexts.
+    KEY=VALUE may set data.*, to forecast from a newer log without training again, or model.coefficients:
+
+    \b
+      good-dist export runs/north --out this-week data.source=sales-week-41.csv
     """
-    from good_dist.checkpoint.restore import restore_run
     from good_dist.serve.export import load_forecast, save_forecast
+
+    if not overrides:
+        save_forecast(load_forecast(run), out)
+        return
+    from good_dist.checkpoint.restore import restore_forecaster
+    from good_dist.tracking.console import make_console
+    from good_dist.tracking.reports import print_dataset
     from good_dist.train.forecasting import make_forecast
 
-    save_forecast(make_forecast(restore_run(run, overrides)[0]) if overrides else load_forecast(run), out)
+    worker = restore_forecaster(run, overrides)
+    print_dataset(make_console(), worker.job.store)
+    if forecast := make_forecast(worker):
+        save_forecast(forecast, out)
 
 
-def _keep_input(table: Path | None, out: Path | None) -> None:
-    if table and out and table.resolve() == out.resolve():
-        raise UserError(f"--out would overwrite the input {table}. Give another file.")
+def _keep_inputs(out: Path | None, *tables: Path | None) -> None:
+    for table in tables:
+        if table and out and table.resolve() == out.resolve():
+            raise UserError(f"--out would overwrite the input {table}. Give another file.")

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from good_dist.config.schema import Config
+from good_dist.config.schema import PAIR_DEFAULTS, Config
 from good_sharding.errors import UserError
 
 UNSET = "???"  # stands in a config file for a value that the user must give
@@ -39,10 +39,11 @@ def load_config(file: Path | str | None = None, overrides: Iterable[str] = ()) -
         _apply(settings, {key: parse_yaml(text, override) if is_yaml or text in ("null", "") else text})
     if unset := [key for key, value in settings.items() if value == UNSET]:
         raise UserError(f"{file} leaves {unset[0]} for you to give. Add {unset[0]}=... to the command.")
+    settings = {key: value for key, value in settings.items() if value is not None}
+    if settings.get("model.name", "good-pairs") == "good-pairs":
+        settings = PAIR_DEFAULTS | settings
     try:
-        return Config.model_validate(
-            _nest({key: value for key, value in settings.items() if value is not None})
-        )
+        return Config.model_validate(_nest(settings))
     except ValidationError as error:
         fault = error.errors()[0]
         key = ".".join(str(part) for part in fault["loc"] if "[" not in str(part))

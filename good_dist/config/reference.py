@@ -6,14 +6,14 @@ from typing import Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
-from good_dist.config.schema import Config
+from good_dist.config.schema import PAIR_DEFAULTS, Config
 
 INTRODUCTION = """\
 # Settings
 
 The defaults are overridden by the `--config` file, and that by each `key=value`. Lists and mappings are YAML,
 as in `'task.targets=[north, far]'`, and `null` restores the default. Relative paths start at the working
-folder.
+folder. Where two defaults are given, the first is that of `good-pairs`.
 
 `python -m good_dist.config.reference` writes this page from the code.
 """
@@ -37,7 +37,10 @@ def _rows(section: BaseModel, prefix: str) -> Iterator[str]:
             choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
             options = f" One of {_code(choices)}." if len(choices) > 1 else ""
             default = value if isinstance(value, str) else json.dumps(value)
-            yield f"| `{key}` | `{default}` | {field.description}{options} |"
+            defaults = _code([default])
+            if key in PAIR_DEFAULTS:
+                defaults = f"`{PAIR_DEFAULTS[key]}`; other models {defaults}".replace("`True`", "`true`")
+            yield f"| `{key}` | {defaults} | {field.description}{options} |"
 
 
 def _code(words: Iterable[str]) -> str:

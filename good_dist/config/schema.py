@@ -160,10 +160,14 @@ class Task(Section):
     """The contexts to predict. The built-in sources have a default, and `table` predicts all."""
     inputs: Names = []
     """The contexts that the encoder reads. By default, all that are not targets."""
+    own_history: bool = True
+    """Let `good-pairs` read a target's earlier seasons. Without them, it is strictly out-of-domain."""
+    new_market: bool = False
+    """Insist that a target which the data lacks is a new market, though its name is like a context's."""
 
 
 ModelName = Literal[
-    "good", "good-lc", "good-lc-plus", "good-fixed", "siso",
+    "good-pairs", "good", "good-lc", "good-lc-plus", "good-fixed", "siso",
     "gcn", "rgcn", "msgcn", "msgcn-mean", "mmgcn", "table",
 ]  # fmt: skip
 DecoderName = Literal["mlp", "dot", "rescal", "distmult", "complex", "transe", "transx", "transh"]
@@ -174,7 +178,7 @@ SamplerName = Literal[
 
 
 class Model(Section):
-    name: ModelName = "good"
+    name: ModelName = "good-pairs"
     """The encoder and the mixer."""
     decoder: DecoderName = "mlp"
     """What scores a pair of embeddings."""
@@ -184,6 +188,12 @@ class Model(Section):
     """Output widths of the layers of each block. Block t reads season t of the window."""
     window: PositiveInt | None = None
     """Seasons in a window; by default, one per block. Blocks are cut off, or the last repeated, to fit."""
+    history: PositiveInt = 12
+    """Seasons from which `good-pairs` takes sales and pair evidence."""
+    graph_encoder: bool = True
+    """For ablations of `good-pairs`: whether it has GOOD's encoder, mixing and disentangler."""
+    pair_evidence: bool = True
+    """For ablations of `good-pairs`: whether its decoder sees how often a pair met, and how alike it is."""
     embedding_width: PositiveInt = 64
     """Width of the learnable embeddings, and of the node inputs when features differ by type."""
     head_width: PositiveInt = 64
@@ -193,7 +203,7 @@ class Model(Section):
     input_dropout: Rate = 0.0
     """Dropout on the node inputs."""
     batch_norm: bool | None = None
-    """BatchNorm after each of the encoder's layers. By default as published: GOOD has it, and no rival."""
+    """BatchNorm after each of the encoder's layers. By default, only the paper's GOOD models have it."""
     residuals: bool = True
     """The residual connections between blocks."""
     edge_weights: bool = False
@@ -207,13 +217,17 @@ class Model(Section):
     mixing_loss_weight: NonNegativeFloat = 1.0
     """Weight of the disentangler's loss."""
     unit_length: bool | None = None
-    """Scale embeddings to length 1. By default only where degrees would saturate a shallow decoder."""
+    """Scale embeddings to length 1. By default only where degrees would saturate the decoder."""
     distance_order: int = Field(default=2, ge=1, le=2)
     """The norm of the translational decoders: 1 or 2."""
     margin: PositiveFloat = 1.0
     """The margin of the `margin` loss."""
     negative_weight: PositiveFloat = 1.0
     """The weight γ of the non-links in the `cross-entropy` loss."""
+
+    @property
+    def reads_pairs(self) -> bool:
+        return self.name == "good-pairs"
 
     @property
     def layout(self) -> list[list[int]]:
@@ -223,11 +237,12 @@ class Model(Section):
 
     @property
     def has_batch_norm(self) -> bool:
-        return self.name.startswith(("good", "siso")) if self.batch_norm is None else self.batch_norm
+        is_published_with = self.name.startswith(("good", "siso")) and not self.reads_pairs
+        return is_published_with if self.batch_norm is None else self.batch_norm
 
     @property
     def has_unit_length(self) -> bool:
-        saturates = self.aggregator in ("dsum", "dstack") and self.decoder != "mlp"
+        saturates = self.aggregator in ("dsum", "dstack") and (self.decoder != "mlp" or self.reads_pairs)
         return saturates if self.unit_length is None else self.unit_length
 
     @model_validator(mode="after")
@@ -297,9 +312,13 @@ class Train(Section):
     """`auto` is bf16 where the hardware has it. Inference computes in fp32."""
     max_steps: PositiveInt = 1000
     """The most optimiser steps to take."""
+    refit_steps: NonNegativeInt = 0
+    """Steps on the held-out seasons too, for the forecast. They take at most a fifth of `train.max_steps`."""
+    input_share: float = Field(default=0.4, ge=0, le=1)
+    """The share of steps in which `good-pairs` learns to predict an input context from the others."""
     validate_every: PositiveInt = 10
     """Steps between validations."""
-    select_by: Literal["roc_auc", "filtered_mrr"] = "roc_auc"
+    select_by: Literal["roc_auc", "ndcg", "filtered_mrr"] = "roc_auc"
     """The validation figure that picks the best step."""
     patience: NonNegativeInt = 5
     """Validations without gain before stopping. 0 never stops early."""
@@ -364,3 +383,33 @@ class Config(Section):
         if self.model.name == "good-lc-plus" and self.train.max_steps < 2:
             raise ValueError("good-lc-plus trains two models, so train.max_steps must be at least 2")
         return self
+
+    @model_validator(mode="after")
+    def _has_no_idle_settings(self) -> Self:
+        model, plain = self.model, Model()
+        keys = (
+            ("decoder", "loss", "coefficients") if model.reads_pairs else ("graph_encoder", "pair_evidence")
+        )
+        idle = [f"model.{key}" for key in keys if getattr(model, key) != getattr(plain, key)]
+        idle += ["negatives.*"] * (model.reads_pairs and self.negatives != Negatives())
+        if idle:
+            other = "good" if model.reads_pairs else "good-pairs"
+            raise ValueError(
+                f"{idle[0]} would do nothing for {model.name}. Leave it out, or set model.name={other}"
+            )
+        return self
+
+
+# The defaults above are those of the paper's models. For good-pairs, these take their place.
+PAIR_DEFAULTS = {
+    "model.blocks": [[32], [32], [32]],
+    "model.embedding_width": 16,
+    "model.head_width": 32,
+    "model.dropout": 0.0,
+    "model.edge_weights": True,
+    "train.batch_links": 2048,
+    "train.warmup_steps": 20,
+    "train.refit_steps": 200,
+    "train.validate_every": 50,
+    "train.select_by": "ndcg",
+}

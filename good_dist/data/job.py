@@ -9,7 +9,8 @@ import polars as pl
 from good_dist.config import Config
 from good_dist.data.non_links import ListedNonLinks, read_non_links, return_baskets
 from good_dist.data.prepare import SYNTHETIC_FEATURES, prepare
-from good_dist.data.task import Task, plan_task
+from good_dist.data.task import plan_task
+from good_dist.data.windows import Task
 from good_sharding.errors import UserError, listing
 from good_sharding.snapshots import SnapshotStore
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from good_sharding.features import FeatureStore
 
 ALL_TYPES = "*"
+SHORTEST_REFITTED_RUN = 100  # steps
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,13 @@ class Job:
             stored = stored.filter(type=node_type)
         stored = stored.sort(pl.col("key") != pl.col("item"), "key").unique("node_id", keep="first")
         return nodes.join(stored, on="node_id", how="left", maintain_order="left")["key"]
+
+    @property
+    def refit_steps(self) -> int:
+        """The steps that are set aside for learning from the held-out seasons, once they have been judged."""
+        train = self.config.train
+        has_room = self.task.refit and train.max_steps >= SHORTEST_REFITTED_RUN
+        return min(train.refit_steps, train.max_steps // 5) if has_room else 0
 
     @property
     def featureless(self) -> int:

@@ -1,52 +1,15 @@
-"""What is predicted from what: inputs, targets, and windows that slide by one season."""
+"""Plans a task: windows that slide by one season."""
 
-from dataclasses import dataclass, replace
+import itertools
+from collections.abc import Iterable
 
 from good_dist.config import Config
-from good_dist.data.journey import LAST_TIER
-from good_dist.data.synthetic import context_names
-from good_sharding.errors import UserError, listing, suggestion
+from good_dist.data.roles import choose_inputs, choose_targets
+from good_dist.data.windows import Task, Window
+from good_sharding.errors import UserError, listing
 from good_sharding.snapshots import TEST, TRAIN, VALIDATION, WHOLE, Outline, Snapshot
 
-
-@dataclass(frozen=True)
-class Window:
-    """The snapshots that the encoder may read to predict one season, and those that hold the answers."""
-
-    season: int
-    inputs: tuple[tuple[Snapshot, ...], ...]  # per input context, oldest first; one, if it has no time
-    labels: tuple[Snapshot, ...]  # per target
-    hidden: frozenset[int] = frozenset()  # places among `inputs` that must have no say
-
-    @property
-    def read(self) -> list[Snapshot]:
-        return [snapshot for context in self.inputs for snapshot in context]
-
-    def without(self, place: int) -> "Window":
-        """As if one input context had no edges."""
-        blank = tuple(Snapshot("", each.season) for each in self.inputs[place])
-        inputs = (*self.inputs[:place], blank, *self.inputs[place + 1 :])
-        return replace(self, inputs=inputs, hidden=self.hidden | {place})
-
-
-@dataclass(frozen=True)
-class Task:
-    inputs: list[str]
-    targets: list[str]
-    training: list[Window]
-    validation: Window
-    test: Window | None
-    forecast: Window
-
-    @property
-    def held_out(self) -> dict[str, Window]:
-        return {VALIDATION: self.validation} | ({TEST: self.test} if self.test else {})
-
-    @property
-    def trained_on(self) -> list[Snapshot]:
-        return list(
-            dict.fromkeys(each for window in self.training for each in (*window.read, *window.labels))
-        )
+MOST_STAND_INS = 6
 
 
 def plan_task(config: Config, outline: Outline) -> Task:
@@ -54,38 +17,9 @@ def plan_task(config: Config, outline: Outline) -> Task:
 
     A target with no time is judged on its held-out parts instead.
     """
-    targets = _targets(config, outline)
-    inputs = _inputs(config, outline, targets)
-    if config.train.select_by == "filtered_mrr" and not all(map(outline.is_timeless, targets)):
+    task = (_PairPlanner if config.model.reads_pairs else _Planner)(config, outline).plan()
+    if config.train.select_by == "filtered_mrr" and not all(map(outline.is_timeless, task.targets)):
         raise UserError("train.select_by=filtered_mrr is for targets with no seasons. Set it to roc_auc.")
-    length = len(config.model.layout)
-
-    def history(context: str, season: int) -> tuple[Snapshot, ...]:
-        if outline.is_timeless(context):
-            return (Snapshot(context, TRAIN if outline.given_split or context in targets else WHOLE),)
-        return tuple(Snapshot(context, past) for past in range(season - length, season))
-
-    def window(season: int, part: str) -> Window:
-        # With no test season, only the targets with no time have anything under the name of that part.
-        seasonal = part if part == TEST and test is None else season
-        labels = (Snapshot(target, part if outline.is_timeless(target) else seasonal) for target in targets)
-        return Window(season, tuple(history(context, season) for context in inputs), tuple(labels))
-
-    training, validation, test = _seasons(config, outline, inputs, targets)
-    tested = window(validation if test is None else test, TEST)
-    task = Task(
-        inputs,
-        targets,
-        [window(season, TRAIN) for season in training],
-        window(validation, VALIDATION),
-        tested if outline.linked.intersection(tested.labels) else None,
-        forecast=window(outline.whole_seasons, WHOLE),
-    )
-    taught = {
-        label.context for window in task.training for label in outline.linked.intersection(window.labels)
-    }
-    if untaught := [target for target in targets if target not in taught]:
-        raise UserError(f'The target "{untaught[0]}" has no links to train on. Leave it out of task.targets.')
     if not outline.linked.intersection(task.validation.labels):
         raise UserError(
             "The targets have no links to validate on. Give data.validation, or raise data.held_out."
@@ -93,76 +27,185 @@ def plan_task(config: Config, outline: Outline) -> Task:
     return task
 
 
-def _seasons(
-    config: Config, outline: Outline, inputs: list[str], targets: list[str]
-) -> tuple[list[int], int, int | None]:
-    """The seasons to predict in training, in validation and in the test."""
-    length, whole = len(config.model.layout), outline.whole_seasons
-    seasonal = [target for target in targets if not outline.is_timeless(target)]
-    needed = length + 2 if seasonal else 0 if all(map(outline.is_timeless, inputs)) else length
-    if whole < needed:
-        stub = " and a stub" if outline.stub else ""
-        uses = f" ({length} to read, one to learn from, one to validate on)" if seasonal else ""
-        shorter = "data.season or " if config.data.kind == "baskets" else ""
-        raise UserError(
-            f"Too few seasons: the data has {whole}{stub}, and training needs {needed}{uses}. "
-            f"Set a shorter {shorter}model.window."
+class _Planner:
+    """For the paper's models, which read whole windows and learn from the targets' links alone."""
+
+    least_labelled = 2
+
+    def __init__(self, config: Config, outline: Outline) -> None:
+        self.config, self.outline = config, outline
+        self.targets = choose_targets(config, outline)
+        self.inputs = choose_inputs(config, outline, self.targets)
+        self.length, self.whole = len(config.model.layout), outline.whole_seasons
+        self.first = self.length  # the first season that may be held out
+
+    def plan(self) -> Task:
+        stand_ins = self.stand_ins()
+        judged = list(
+            dict.fromkeys(each for target in self.targets for each in stand_ins.get(target, [target]))
         )
-    if not seasonal:
-        return [whole], whole, whole
-    labelled = [
-        s for s in range(length, whole) if any(Snapshot(target, s) in outline.linked for target in seasonal)
-    ]
-    if len(labelled) < 2:
-        raise UserError(
-            f"Too few seasons: {listing(seasonal)} has links in {len(labelled)} of the seasons from "
-            f"{outline.seasons[length]} on, and training needs 2. Change data.season, "
-            "or group small contexts with data.contexts."
+        seasonal = [context for context in judged if not self.outline.is_timeless(context)]
+        self.require_seasons(bool(seasonal))
+        if seasonal:
+            labelled = self._labelled(seasonal)
+            test = labelled.pop() if len(labelled) > 2 else None
+            validation = labelled[-1]
+            training, refit = (self.lessons(range(1, end), judged) for end in (validation, self.whole))
+        else:
+            validation, test, training, refit = self.whole, self.whole, self.lessons([self.whole], judged), []
+        # With no test season, only the contexts with no time have anything under the name of that part.
+        tested = (
+            self.window(test, TEST, judged)
+            if test is not None
+            else self.window(validation, TEST, judged, TEST)
         )
-    test = labelled.pop() if len(labelled) > 2 else None
-    return labelled[:-1], labelled[-1], test
-
-
-def _targets(config: Config, outline: Outline) -> list[str]:
-    built_in = {"journey": [LAST_TIER], "synthetic": context_names(config.data.synthetic)[-1:]}
-    default = [name for name in built_in.get(config.data.source, []) if name in outline.contexts]
-    if not default and config.model.name == "table":
-        default = outline.contexts
-    if not (targets := config.task.targets or default):
-        raise UserError(
-            f"Say which context to predict, such as 'task.targets=[{outline.contexts[-1]}]'. "
-            f"The contexts are {listing(outline.contexts)}."
+        return Task(
+            self.inputs,
+            self.targets,
+            training,
+            self.window(validation, VALIDATION, judged),
+            tested if self.outline.linked.intersection(tested.labels) else None,
+            self.window(self.whole, WHOLE, self.targets),
+            refit,
+            stand_ins,
+            self.config.model.reads_pairs,
         )
-    _require_known("task.targets", targets, outline.contexts)
-    return targets
 
+    def stand_ins(self) -> dict[str, list[str]]:
+        return {}
 
-def _inputs(config: Config, outline: Outline, targets: list[str]) -> list[str]:
-    named, others = config.task.inputs, [name for name in outline.contexts if name not in targets]
-    _require_known("task.inputs", named, outline.contexts)
-    if config.model.name == "siso":
-        if len(targets) > 1 or named not in ([], targets):
+    def require_seasons(self, seasonal: bool) -> None:
+        reads = 0 if all(map(self.outline.is_timeless, self.inputs)) and not seasonal else self.shortest
+        if self.whole < (needed := reads + 2 * seasonal):
+            stub = " and a stub" if self.outline.stub else ""
+            uses = f" ({reads} to read, one to learn from, one to validate on)" if seasonal else ""
+            keys = ["data.season"] * (self.config.data.kind == "baskets") + ["model.window"] * (reads > 1)
+            way_out = f" Set a shorter {' or '.join(keys)}." if keys else ""
             raise UserError(
-                "siso reads one target's own past and nothing else. Give one target, and no task.inputs."
+                f"Too few seasons: the data has {self.whole}{stub}, and training needs {needed}{uses}."
+                f"{way_out}"
             )
-        inputs = targets
-    elif config.model.name == "table":  # it reads no graph, but the baselines do
-        inputs = named or others or targets
-    elif both := [name for name in named if name in targets and not outline.is_timeless(name)]:
-        raise UserError(f'"{both[0]}" is a target, so it cannot be in task.inputs.')
-    elif not (inputs := named or others):
-        raise UserError(
-            "Every context is a target, which leaves none to predict from. "
-            "A target with no seasons may also be named in task.inputs."
-        )
-    _require_known("model.coefficients", list(config.model.coefficients), inputs, "the inputs have")
-    return inputs
 
+    @property
+    def shortest(self) -> int:
+        """The fewest seasons that a window may have."""
+        return self.length
 
-def _require_known(key: str, names: list[str], known: list[str], place: str = "the data has") -> None:
-    for name in names:
-        if name not in known:
+    def lessons(self, seasons: Iterable[int], judged: list[str]) -> list[Window]:
+        """The windows to train on."""
+        dated = [target for target in self.targets if not self.outline.is_timeless(target)]
+        windows = [
+            self.window(season, TRAIN, self.targets)
+            for season in seasons
+            if not dated or (season >= self.first and self.is_linked(dated, [season]))
+        ]
+        taught = {
+            label.context for each in windows for label in self.outline.linked.intersection(each.labels)
+        }
+        if untaught := [target for target in self.targets if target not in taught]:
             raise UserError(
-                f'{key}: {place} no context "{name}".{suggestion(name, known)} '
-                f"The contexts are {listing(known)}."
+                f'The target "{untaught[0]}" has no links to train on. Leave it out of task.targets.'
             )
+        return windows
+
+    def window(self, season: int, part: str, contexts: list[str], instead: str | None = None) -> Window:
+        """Contexts with no time are labelled by their `part`, and the others by the season, or `instead`."""
+        labels = (
+            Snapshot(each, part if self.outline.is_timeless(each) else instead or season) for each in contexts
+        )
+        inputs = (self.before(context, range(season - self.length, season)) for context in self.inputs)
+        return Window(season, tuple(inputs), tuple(labels))
+
+    def before(self, context: str, seasons: range) -> tuple[Snapshot, ...]:
+        if self.outline.is_timeless(context):
+            return (
+                Snapshot(context, TRAIN if self.outline.given_split or context in self.targets else WHOLE),
+            )
+        return tuple(Snapshot(context, season) for season in seasons)
+
+    def is_linked(self, contexts: Iterable[str], seasons: Iterable[int]) -> bool:
+        return any(Snapshot(*each) in self.outline.linked for each in itertools.product(contexts, seasons))
+
+    def _labelled(self, contexts: list[str]) -> list[int]:
+        labelled = [season for season in range(self.first, self.whole) if self.is_linked(contexts, [season])]
+        if len(labelled) < self.least_labelled:
+            raise UserError(
+                f"Too few seasons: {listing(contexts)} has links in {len(labelled)} of the seasons from "
+                f"{self.outline.seasons[self.first]} on, and training needs {self.least_labelled}. "
+                "Change data.season, or group small contexts with data.contexts."
+            )
+        return labelled
+
+
+class _PairPlanner(_Planner):
+    """For good-pairs, which also learns from short windows, and by predicting each input from the others."""
+
+    least_labelled = 1
+
+    def __init__(self, config: Config, outline: Outline) -> None:
+        super().__init__(config, outline)
+        self.first = max(min(self.length, self.whole - 2), 2)
+
+    @property
+    def shortest(self) -> int:
+        return 1
+
+    def stand_ins(self) -> dict[str, list[str]]:
+        timeless, seasons = self.outline.is_timeless, range(self.first, self.whole)
+        inputs = [context for context in self.inputs if context not in self.targets]
+        # Those with links in the most recent seasons first.
+        inputs.sort(key=lambda context: [not self.is_linked([context], [each]) for each in reversed(seasons)])
+        able = [each for each in inputs if not timeless(each)] or inputs
+        unjudged = [each for each in self.targets if not (timeless(each) or self.is_linked([each], seasons))]
+        if unjudged and not able:
+            raise UserError(f'"{unjudged[0]}" has no links, and no input context can stand in for it.')
+        return dict.fromkeys(unjudged, able[:MOST_STAND_INS])
+
+    def lessons(self, seasons: Iterable[int], judged: list[str]) -> list[Window]:
+        dated = not all(map(self.outline.is_timeless, judged))
+        # Relations with no time are seldom alike, so only a new one learns from the others.
+        teachers = [each for each in self.inputs if not self.outline.is_timeless(each)] if dated else judged
+        spans, windows = self._own_spans(), []
+        for season in seasons:
+            windows += [self.window(season, TRAIN, [target]) for target in self.targets]
+            for place, context in enumerate(each for each in teachers if each not in self.targets):
+                window = self.window(season, TRAIN, [context])
+                windows.append(window.leaving_out(window.labels[0], spans[(season + place) % len(spans)]))
+        linked = self.outline.linked
+        windows = [
+            each
+            for each in windows
+            if each.labels[0] in linked and linked.intersection(each.read + each.own + each.others)
+        ]
+        if not windows:
+            raise UserError(
+                "There is nothing to learn from: before the validation season, no context has links after "
+                "an input had some. Set a shorter data.season, or give a longer log."
+            )
+        return windows
+
+    def window(self, season: int, part: str, contexts: list[str], instead: str | None = None) -> Window:
+        """A target with no time gives no evidence, as its only past is its labels."""
+        history, timeless = self.config.model.history, self.outline.is_timeless
+        sources = [each for each in self.inputs if each not in self.targets]
+        sources += [each for each in self.targets if self.config.task.own_history and not timeless(each)]
+        seasons = range(max(season - history, 0), season)
+        past = tuple(each for context in sources for each in self.before(context, seasons))
+        window = super().window(season, part, contexts, instead)
+        return Window(season, window.inputs, window.labels, past=past, own_seasons=history)
+
+    def _own_spans(self) -> list[int]:
+        """How much of its own past a left-out input is shown, in turn: mostly what a target will have.
+
+        A new market will have none, but the model should cope once it has opened.
+        """
+        if not self.config.task.own_history:
+            return [0]
+        spans = []
+        for target in self.targets:
+            opened = next(
+                (each for each in range(self.whole) if self.is_linked([target], [each])), self.whole
+            )
+            span = self.whole - opened
+            spans += [span, span, span - 1] if span else [0, 0, 0, 1]
+        return spans

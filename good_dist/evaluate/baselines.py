@@ -1,24 +1,25 @@
-"""What a retailer could do by counting. Both baselines read the same snapshots as the model."""
+"""What a retailer could do by counting, in the window and, if the model reads it, the target's past."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from good_dist.data.task import Window
+from good_dist.data.windows import Window
 from good_dist.model.scorers import Scorer
 from good_dist.parallel.worker import Worker
+from good_sharding.snapshots import TRAIN, Snapshot
 
 
-class Popularity:
-    """The product of two products' shares of sales in the last season, summed over the input contexts."""
+class Popularity(Scorer):
+    """The product of two products' shares of sales in the last season, summed over the contexts."""
 
     def __init__(self, worker: Worker, window: Window) -> None:
         store = worker.job.store
         shares = np.zeros(store.nodes)
-        for *_, last in window.inputs:
+        for last in [*(seasons[-1] for seasons in window.inputs), *window.own[-1:]]:
             if census := store.census.get(last):
                 shares += store.sales(last) / np.float64(census.baskets or census.edges)
         self._shares = torch.from_numpy(shares).to(worker.world.device)
@@ -30,15 +31,12 @@ class Popularity:
         return torch.outer(self._shares[queries], self._shares)
 
 
-class CoPurchaseCount:
-    """How often the pair was bought together, over all input contexts and seasons of the window.
+class Counts(Scorer):
+    """How often the pair was bought together in some snapshots. A rank answers for its own first nodes."""
 
-    A rank answers for pairs and queries whose first node it owns.
-    """
-
-    def __init__(self, worker: Worker, window: Window) -> None:
+    def __init__(self, worker: Worker, snapshots: Sequence[Snapshot]) -> None:
         self._own, self._device = worker.ownership.own, worker.world.device
-        self._counts = worker.job.store.rows(window.read, self._own)
+        self._counts = worker.job.store.rows(snapshots, self._own)
 
     def pairs(self, src: Tensor, dst: Tensor) -> Tensor:
         if not len(src):
@@ -52,7 +50,26 @@ class CoPurchaseCount:
         return np.searchsorted(self._own, node_ids.cpu().numpy())
 
 
+def co_purchase_count(worker: Worker, window: Window) -> Counts:
+    return Counts(worker, [*window.read, *window.own[-len(worker.job.config.model.layout) :]])
+
+
 BASELINES: dict[str, Callable[[Worker, Window], Scorer]] = {
     "popularity": Popularity,
-    "co_purchase_count": CoPurchaseCount,
+    "co_purchase_count": co_purchase_count,
 }
+
+
+class Known:
+    """All that any context showed before a season, which tells new pairs and rare products from the rest."""
+
+    def __init__(self, worker: Worker, season: int) -> None:
+        store = worker.job.store
+        earlier = [each for each in store.census if each.season in (TRAIN, *range(season))]
+        self._counts = Counts(worker, earlier)
+        self.sales = torch.from_numpy(sum(map(store.sales, earlier), np.zeros(store.nodes))).to(
+            worker.world.device
+        )
+
+    def never_together(self, src: Tensor, dst: Tensor) -> Tensor:
+        return self._counts.pairs(src, dst) == 0

@@ -1,143 +1,210 @@
-"""Judges a model on the held-out links."""
+"""Judges a model on the held-out links. A target that has none gets the mean figures of its stand-ins."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import cache, cached_property
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
-from good_dist.data.task import Window
-from good_dist.evaluate.baselines import BASELINES
-from good_dist.evaluate.exam import Exam, Figures
+from good_dist.checkpoint.progress import Progress
+from good_dist.data.windows import Window
+from good_dist.evaluate.baselines import BASELINES, Known
+from good_dist.evaluate.exam import Answers, Exam, Figures
 from good_dist.evaluate.inference import chosen_coefficients, infer
+from good_dist.metrics.bootstrap import interval
 from good_dist.metrics.ranking import FILTERED_NAMES
-from good_dist.model.scorers import LinkScorer, Scorer
+from good_dist.model.losses import LOSSES
+from good_dist.model.scorers import Scorer
 from good_dist.parallel.worker import Worker
 from good_dist.tracking.steps import Validation
+from good_dist.tracking.verdict import verdicts
 from good_sharding.snapshots import TEST, VALIDATION
 
 MOST_CURVES = 4
 
 
+@dataclass(frozen=True)
+class Sitting:
+    exam: Exam
+    answers: dict[str, Answers]  # the model's, and each baseline's
+
+
 class Evaluator:
     def __init__(self, worker: Worker) -> None:
-        self._worker, self._task = worker, worker.job.task
-        self._selector: str = worker.job.config.train.select_by
+        self._worker, self._task, self._config = worker, worker.job.task, worker.job.config
+        self._selector: str = self._config.train.select_by
         self._exam = cache(lambda labels: Exam(worker, labels))
+        self.curves: dict[
+            str, dict[str, list[list[float]]]
+        ] = {}  # ROC, of the last split in the last summary
 
-    def validate(self) -> Validation:
+    def validate(self, q: Tensor | None = None) -> Validation:
         """The figure that picks the best step."""
-        by_target = self._selecting(self._task.validation)
-        figures = {target: {self._selector: value} for target, value in by_target.items()}
-        baselines = self._validation_baselines
+        (score, by_target), baselines = self._select(self._task.validation, q), self._validation_baselines
         return Validation(
-            self._overall_score(by_target),
-            figures,
-            {target: {name: each[target] for name, each in baselines.items()} for target in by_target},
-            {name: self._overall_score(each) for name, each in baselines.items()},
+            score,
+            {target: {self._selector: value} for target, value in by_target.items()},
+            {target: {name: each[target] for name, (_, each) in baselines.items()} for target in by_target},
+            {name: overall for name, (overall, _) in baselines.items()},
         )
-
-    def summary(self, step: int) -> dict[str, Any]:
-        """Every figure of the model and the baselines, by split and target."""
-        worker, job = self._worker, self._worker.job
-        summary: dict[str, Any] = {part: {} for part in (VALIDATION, TEST, "baselines", "overall", "seasons")}
-        for split, window in job.task.held_out.items():
-            if split == TEST and job.config.run.validation_only:
-                continue
-            baselines = self._baselines(window)
-            figures: dict[str, dict[str, Figures]] = {name: {} for name in ("model", *baselines)}
-            links = {}
-            for target, exam, scorer in self._sittings(window, chosen_coefficients(worker)):
-                links[target] = exam.links
-                figures["model"][target] = exam.sit(
-                    scorer, None if worker.model.loss.threshold is None else 0
-                )
-                for name, baseline in baselines.items():
-                    figures[name][target] = exam.sit(baseline, threshold=None)
-            summary[split] = figures["model"]
-            summary["baselines"][split] = {
-                target: {name: figures[name][target] for name in baselines} for target in links
-            }
-            summary["overall"][split] = {
-                name: _overall(by_target, links) for name, by_target in figures.items()
-            }
-            if any(isinstance(label.season, int) for label in window.labels):
-                summary["seasons"][split] = job.store.outline.seasons[window.season]
-        score = summary["overall"][VALIDATION]["model"][self._selector]
-        rivals = {
-            name: each[self._selector]
-            for name, each in summary["overall"][VALIDATION].items()
-            if name != "model"
-        }
-        return summary | {
-            "model": job.config.model.name,
-            "step": step,
-            "validation_score": score,
-            "baseline_scores": rivals,
-        }
-
-    def curves(self) -> dict[str, dict[str, list[list[float]]]]:
-        """The ROC curves of the last held-out split, by target and scorer."""
-        *_, window = self._task.held_out.values()
-        baselines = self._baselines(window)
-        return {
-            target: {name: exam.curve(each) for name, each in {"model": scorer, **baselines}.items()}
-            for target, exam, scorer in list(self._sittings(window, chosen_coefficients(self._worker)))[
-                :MOST_CURVES
-            ]
-        }
 
     def leaning(self) -> dict[str, float]:
         """How far the validation figure falls when the trained model is denied each input context."""
         window, q = self._task.validation, chosen_coefficients(self._worker)
-        whole = self._overall_score(self._selecting(window, q))
+        whole, _ = self._select(window, q)
         return {
-            context: whole - self._overall_score(self._selecting(window.without(place), q))
+            context: whole - self._select(window.without(place), q, keep=False)[0]
             for place, context in enumerate(self._task.inputs)
         }
 
-    @cached_property
-    def _validation_baselines(self) -> dict[str, dict[str, float]]:
-        window = self._task.validation
+    def summary(self, progress: Progress) -> dict[str, Any]:
+        """Every figure of the model and the baselines, by split and target."""
+        task, outline = self._task, self._worker.job.store.outline
+        summary: dict[str, Any] = {VALIDATION: {}, TEST: {}}
+        for split, window in task.held_out.items():
+            if split == VALIDATION or not self._config.run.validation_only:
+                for part, content in self._judge(window).items():
+                    summary.setdefault(part or split, {}).update({split: content} if part else content)
+        held_out = {split: task.held_out[split] for split in summary["baselines"]}
+        selection = self.validate(chosen_coefficients(self._worker))
+        summary |= {
+            "seasons": {
+                split: outline.seasons[window.season]
+                for split, window in held_out.items()
+                if any(isinstance(label.season, int) for label in window.labels)
+            },
+            "own_history": {
+                name: {
+                    part.labels[0].context: len(own)
+                    for part in task.parts(window)
+                    if (own := outline.linked.intersection(part.own))
+                }
+                for name, window in (held_out | {"forecast": task.forecast}).items()
+            },
+            "model": self._config.model.name,
+            "step": progress.best,
+            "forecast_step": progress.final,
+            "validation_score": selection.score,
+            "baseline_scores": selection.overall_baselines,
+        }
+        return {"verdict": list(map(str, verdicts(summary, len(task.targets)))), **summary}
+
+    def _judge(self, window: Window) -> dict[str, Any]:
+        """One split's share of each part of the summary. The model's own figures are under ''."""
+        sittings, scorers = dict(self._sit(window)), ("model", *BASELINES)
+        self.curves = {
+            context: {name: each.exam.curve(answers) for name, answers in each.answers.items()}
+            for context, each in list(sittings.items())[:MOST_CURVES]
+        }
+        links = {context: each.exam.links for context, each in sittings.items()}
+        by_context = {
+            name: {c: each.answers[name].figures for c, each in sittings.items()} for name in scorers
+        }
+        judges = self._judges(links)
+        figures = {
+            target: {name: _means([by_context[name][c] for c in contexts]) for name in scorers}
+            for target, contexts in judges.items()
+        }
+        weights = [sum(links[context] for context in contexts) for contexts in judges.values()]
         return {
-            name: {
-                target: exam.figure(self._selector, baseline) for target, exam in self._exams(window).items()
+            "": {target: each["model"] for target, each in figures.items()},
+            "baselines": {
+                target: {name: each[name] for name in BASELINES} for target, each in figures.items()
+            },
+            "overall": {name: _means([each[name] for each in figures.values()], weights) for name in scorers},
+            "leads": {
+                target: self._leads(figures[target], [sittings[context] for context in contexts])
+                for target, contexts in judges.items()
+            },
+            "stand_ins": {
+                target: {context: by_context["model"][context] for context in contexts}
+                for target, contexts in judges.items()
+                if target in self._task.stand_ins
+            },
+        }
+
+    def _sit(self, window: Window) -> Iterator[tuple[str, Sitting]]:
+        threshold = None if LOSSES[self._config.model.loss].threshold is None else 0
+        known = Known(self._worker, window.season)
+        for part in self._task.parts(window):
+            baselines = self._baselines(part)
+            for context, exam, scorer in self._examinees(part, chosen_coefficients(self._worker)):
+                rivals = {name: exam.sit(each, None, known) for name, each in baselines.items()}
+                yield context, Sitting(exam, {"model": exam.sit(scorer, threshold, known), **rivals})
+
+    def _leads(self, figures: Mapping[str, Figures], sittings: list[Sitting]) -> dict[str, dict[str, Any]]:
+        """The lead over the best baseline, with its interval."""
+        leads = {}
+        for metric in (f"ndcg@{self._config.evaluation.top}", "roc_auc"):
+            rival, best = max((figures[name][metric], name) for name in BASELINES)
+            replicates = [
+                each.exam.resampled_lead(metric, each.answers["model"], each.answers[best])
+                for each in sittings
+            ]
+            lead = figures["model"][metric] - rival
+            leads[metric] = {
+                "baseline": best,
+                "lead": lead,
+                "interval": interval(np.mean(replicates, axis=0)),
             }
-            for name, baseline in self._baselines(window).items()
-        }
+        return leads
 
-    def _selecting(self, window: Window, q: Tensor | None = None) -> dict[str, float]:
-        return {
-            target: exam.figure(self._selector, scorer) for target, exam, scorer in self._sittings(window, q)
-        }
+    @cached_property
+    def _validation_baselines(self) -> dict[str, tuple[float, dict[str, float]]]:
+        by_name: dict[str, dict[str, float]] = {name: {} for name in BASELINES}
+        for part in self._task.parts(self._task.validation):
+            for name, baseline in self._baselines(part).items():
+                by_name[name] |= {
+                    c: exam.figure(self._selector, baseline) for c, exam in self._exams(part).items()
+                }
+        return {name: self._pool(each) for name, each in by_name.items()}
 
-    def _overall_score(self, by_target: Mapping[str, float]) -> float:
-        links = {target: exam.links for target, exam in self._exams(self._task.validation).items()}
-        return _overall({target: {self._selector: each} for target, each in by_target.items()}, links)[
+    def _select(self, window: Window, q: Tensor | None, keep: bool = True) -> tuple[float, dict[str, float]]:
+        return self._pool({
+            context: exam.figure(self._selector, scorer)
+            for part in self._task.parts(window)
+            for context, exam, scorer in self._examinees(part, q, keep)
+        })  # fmt: skip
+
+    def _pool(self, by_context: Mapping[str, float]) -> tuple[float, dict[str, float]]:
+        """The validation figure over all targets, and for each."""
+        exams, judges = self._exams(self._task.validation), self._judges(by_context)
+        by_target = {target: fmean(by_context[c] for c in contexts) for target, contexts in judges.items()}
+        weights = [sum(exams[c].links for c in contexts) for contexts in judges.values()]
+        return _means([{self._selector: each} for each in by_target.values()], weights)[
             self._selector
-        ]
+        ], by_target
 
-    def _baselines(self, window: Window) -> dict[str, Scorer]:
-        return {name: baseline(self._worker, window) for name, baseline in BASELINES.items()}
+    def _judges(self, judged: Mapping[str, object]) -> dict[str, list[str]]:
+        """For each target that has any, the judged contexts whose figures are its own."""
+        judges = {target: self._task.stand_ins.get(target, [target]) for target in self._task.targets}
+        return {t: found for t, contexts in judges.items() if (found := [c for c in contexts if c in judged])}
+
+    def _baselines(self, part: Window) -> dict[str, Scorer]:
+        return {name: baseline(self._worker, part) for name, baseline in BASELINES.items()}
 
     def _exams(self, window: Window) -> dict[str, Exam]:
-        """Of the targets that have links to find."""
+        """Of the contexts that have links to find."""
         linked = self._worker.job.store.outline.linked
         return {labels.context: self._exam(labels) for labels in window.labels if labels in linked}
 
-    def _sittings(self, window: Window, q: Tensor | None = None) -> Iterator[tuple[str, Exam, LinkScorer]]:
-        exams = self._exams(window)
-        for labels, scorer in zip(window.labels, infer(self._worker, window, q), strict=True):
-            if labels.context in exams:
-                yield labels.context, exams[labels.context], scorer
+    def _examinees(
+        self, part: Window, q: Tensor | None, keep: bool = True
+    ) -> Iterator[tuple[str, Exam, Scorer]]:
+        if exams := self._exams(part):
+            for labels, scorer in zip(part.labels, infer(self._worker, part, q, keep), strict=True):
+                if labels.context in exams:
+                    yield labels.context, exams[labels.context], scorer
 
 
-def _overall(by_target: Mapping[str, Figures], links: Mapping[str, int]) -> Figures:
-    """Means over the targets. Filtered figures weigh them by their links, as knowledge-graph papers do."""
-    overall = {}
-    for name in dict.fromkeys(name for figures in by_target.values() for name in figures):
-        targets = [target for target, figures in by_target.items() if name in figures]
-        weights = [links[target] if name in FILTERED_NAMES else 1 for target in targets]
-        overall[name] = fmean([by_target[target][name] for target in targets], weights)
-    return overall
+def _means(figures: list[Figures], links: list[int] | None = None) -> Figures:
+    """Filtered figures are weighed by their links, as knowledge-graph papers do."""
+    means = {}
+    for name in dict.fromkeys(name for each in figures for name in each):
+        places = [place for place, each in enumerate(figures) if name in each]
+        weights = [links[place] if links and name in FILTERED_NAMES else 1 for place in places]
+        means[name] = fmean([figures[place][name] for place in places], weights)
+    return means

@@ -1,22 +1,41 @@
-"""The questions that one target's held-out links ask of any scorer."""
+"""The questions that one context's held-out links ask of any scorer."""
 
-from functools import cached_property
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from good_dist.config.schema import Negatives
+from good_dist.evaluate.baselines import Known
 from good_dist.evaluate.inference import candidates
-from good_dist.metrics.pooled import pooled_metrics, roc_curve
-from good_dist.metrics.ranking import FILTERED_NAMES, filtered_sums, ranking_names, ranking_sums
+from good_dist.metrics.bootstrap import resampled_means
+from good_dist.metrics.pooled import placements, pooled_metrics, roc_curve
+from good_dist.metrics.ranking import FILTERED_NAMES, filtered_sums, ranking_figures, ranking_names
+from good_dist.model.batch import Pairs
 from good_dist.model.scorers import Scorer, query_batches
 from good_dist.parallel import keyed
 from good_dist.parallel.worker import Worker
 from good_sharding.errors import UserError
 from good_sharding.snapshots import WHOLE, Direction, Snapshot
 
+SELECTION_QUERIES = 512  # for the NDCG that picks the best step
+RARE_SHARE = 0.25  # of the queries: those that had sold least
+
 Figures = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Answers:
+    """One scorer's, the same on every rank."""
+
+    figures: Figures
+    scores: Tensor  # of the pooled pairs
+    ndcg: Tensor  # of each query
 
 
 class Exam:
@@ -24,54 +43,103 @@ class Exam:
 
     def __init__(self, worker: Worker, labels: Snapshot) -> None:
         self._worker, self._store, self._labels = worker, worker.job.store, labels
-        self._settings = worker.job.config.evaluation
-        self._timeless = self._store.outline.is_timeless(labels.context)
+        self._settings, self._gather = worker.job.config.evaluation, worker.world.gather
+        self._timeless, self._directed = (
+            self._store.outline.is_timeless(labels.context),
+            self._store.outline.directed,
+        )
         self._known = Snapshot(labels.context, WHOLE) if self._timeless else labels
         self._table = worker.links([labels], [self._known])
-        self._pairs = self._table.fixed_sample(self._settings.max_links, Negatives(), f"exam {labels.season}")
-        self._is_link = worker.world.gather(self._pairs.label.byte()).bool()
+        self._pairs, self._is_link = self._pool("uniform")
         if self._is_link.all():
             raise UserError(
                 f'"{labels.context}" links every pair that it could, so no forecast can be judged.'
             )
-        self._candidates = candidates(worker, worker.job.task.targets.index(labels.context))
+        self._candidates = candidates(worker, labels.context)
         self.links = self._table.links
 
-    def sit(self, scorer: Scorer, threshold: float | None) -> Figures:
-        return (
-            self.pooled(scorer, threshold)
-            | self.ranking(scorer)
-            | (self.filtered(scorer) if self._timeless else {})
-        )
-
     def figure(self, name: str, scorer: Scorer) -> float:
-        return (self.filtered(scorer) if name in FILTERED_NAMES else self.pooled(scorer, threshold=0))[name]
+        """One of `train.select_by`, for less work than a whole sitting."""
+        if name == "ndcg":
+            return self._rank(scorer, self._queries(SELECTION_QUERIES))[0][:, 0].mean().item()
+        if name in FILTERED_NAMES:
+            return self._filtered(scorer)[name]
+        return pooled_metrics(self._score(scorer, self._pairs), self._is_link, 0)[name]
 
-    def curve(self, scorer: Scorer) -> list[list[float]]:
-        return roc_curve(
-            self._worker.world.gather(scorer.pairs(self._pairs.src, self._pairs.dst)), self._is_link
-        )
-
-    def pooled(self, scorer: Scorer, threshold: float | None) -> Figures:
-        """Links against as many non-links. With no `threshold`, scores above the median predict a link."""
-        scores = self._worker.world.gather(scorer.pairs(self._pairs.src, self._pairs.dst))
-        return pooled_metrics(
+    def sit(self, scorer: Scorer, threshold: float | None, known: Known) -> Answers:
+        """With no `threshold`, scores above the median predict a link."""
+        top, queries = self._settings.top, self._queries(self._settings.max_queries)
+        scores, (ranked, listed) = self._score(scorer, self._pairs), self._rank(scorer, queries)
+        figures = pooled_metrics(
             scores, self._is_link, scores.median().item() if threshold is None else threshold
         )
+        figures |= dict(zip(ranking_names(top), ranked.mean(0).tolist(), strict=True))
+        figures |= self._filtered(scorer) if self._timeless else {}
 
-    def ranking(self, scorer: Scorer) -> Figures:
-        """Each query's links against the rest of the catalogue, less the links of other parts."""
-        sums, top = self._zeros(3), self._settings.top
-        for places in self._own_places(self._queries):
-            queries = self._queries[places]
-            relevant = self._linked(self._labels, queries, "out")
-            scores = self._candidates.restrict(scorer.catalogue(queries), queries, with_self=self._directed)
-            if self._timeless:
-                scores.masked_fill_(self._linked(self._known, queries, "out") & ~relevant, -torch.inf)
-            sums += ranking_sums(scores, relevant, top)
-        return self._means(ranking_names(top), sums, len(self._queries))
+        matched, is_matched_link = self._matched
+        is_new = self._gather(known.never_together(self._pairs.src, self._pairs.dst).byte()).bool()
+        pools = {
+            "matched_roc_auc": (self._score(scorer, matched), is_matched_link),
+            "new_pair_roc_auc": (scores[is_new], self._is_link[is_new]),
+        }
+        for name, (pool, is_link) in pools.items():
+            if is_link.any() and not is_link.all():
+                figures[name] = pooled_metrics(pool, is_link, 0)["roc_auc"]
+        rare = known.sales[queries].argsort(stable=True)[: max(int(RARE_SHARE * len(queries)), 1)]
+        figures |= {f"rare_ndcg@{top}": ranked[rare, 0].mean().item(), f"coverage@{top}": listed}
+        return Answers(figures, scores, ranked[:, 0])
 
-    def filtered(self, scorer: Scorer) -> Figures:
+    def curve(self, answers: Answers) -> list[list[float]]:
+        return roc_curve(answers.scores, self._is_link)
+
+    def resampled_lead(self, metric: str, ours: Answers, theirs: Answers) -> NDArray[Any]:
+        """Bootstrap replicates of the difference in ROC-AUC, or else in NDCG."""
+        if metric != "roc_auc":
+            queries = self._queries(self._settings.max_queries).cpu().numpy()
+            return resampled_means((ours.ndcg - theirs.ndcg).cpu().numpy(), np.zeros(len(queries)), queries)[
+                :, 0
+            ]
+        gains = placements(ours.scores, self._is_link) - placements(theirs.scores, self._is_link)
+        pairs = gains, self._is_link, self._gather(self._pairs.src), self._gather(self._pairs.dst)
+        # To first order, a change of the links and a change of the non-links add up.
+        means = resampled_means(*(each.cpu().numpy() for each in pairs))
+        return np.asarray(means.sum(1) - gains[self._is_link].mean().item())
+
+    def _pool(self, sampler: Any) -> tuple[Pairs, Tensor]:
+        """Links and as many non-links. Also return which are links, over all ranks."""
+        negatives = Negatives(mix={sampler: 1})
+        pairs = self._table.fixed_sample(self._settings.max_links, negatives, f"exam {self._labels.season}")
+        return pairs, self._gather(pairs.label.byte()).bool()
+
+    @cached_property
+    def _matched(self) -> tuple[Pairs, Tensor]:
+        return self._pool("popularity")
+
+    def _score(self, scorer: Scorer, pairs: Pairs) -> Tensor:
+        return self._gather(scorer.pairs(pairs.src, pairs.dst))
+
+    def _rank(self, scorer: Scorer, queries: Tensor) -> tuple[Tensor, float]:
+        """Each query's links against the rest of the catalogue, less the links of other parts.
+
+        Return the figures [Q, 3], and the share of the catalogue that is in some query's list.
+        """
+        top, total = min(self._settings.top, self._store.nodes), self._worker.world.total
+        figures, listed = self._zeros(len(queries), 3), self._zeros(self._store.nodes)
+        for places in self._own_places(queries):
+            asked = queries[places]
+            relevant = self._linked(self._labels, asked, "out")
+            elsewhere = self._linked(self._known, asked, "out") & ~relevant if self._timeless else None
+            scores = scorer.leaders(asked, partial(self._restrict, asked, elsewhere), top)
+            figures[places] = ranking_figures(scores, relevant, top)
+            best, nodes = scores.topk(top)
+            listed[nodes[best.isfinite()]] = 1
+        return total(figures), total(listed).count_nonzero().item() / self._store.nodes
+
+    def _restrict(self, queries: Tensor, elsewhere: Tensor | None, scores: Tensor) -> Tensor:
+        scores = self._candidates.restrict(scores, queries, with_self=self._directed)
+        return scores if elsewhere is None else scores.masked_fill_(elsewhere, -torch.inf)
+
+    def _filtered(self, scorer: Scorer) -> Figures:
         """Each end of each link against every node that is not known to link with the other end."""
         sums = self._zeros(len(FILTERED_NAMES))
         for incoming, (near, far) in ((False, self._asked_links), (True, self._asked_links[::-1])):
@@ -83,35 +151,27 @@ class Exam:
                 sums += filtered_sums(
                     scores, answers, self._linked(self._known, queries, "in" if incoming else "out")
                 )
-        return self._means(FILTERED_NAMES, sums, 2 * min(self.links, self._settings.max_queries))
+        means = self._worker.world.total(sums) / (2 * min(self.links, self._settings.max_queries))
+        return dict(zip(FILTERED_NAMES, means.tolist(), strict=True))
 
-    @property
-    def _directed(self) -> bool:
-        return self._store.outline.directed
-
-    @cached_property
-    def _queries(self) -> Tensor:
+    def _queries(self, most: int) -> Tensor:
         linked = torch.from_numpy(np.flatnonzero(self._store.degrees([self._labels], "out")))
-        chosen = keyed.subset(keyed.key("queries"), len(linked), self._settings.max_queries)
+        chosen = keyed.subset(keyed.key("queries"), len(linked), min(most, self._settings.max_queries))
         return linked[chosen].to(self._worker.world.device)
 
     @cached_property
     def _asked_links(self) -> tuple[Tensor, Tensor]:
         pairs = self._table.fixed_sample(self._settings.max_queries, Negatives(), "filtered")
-        gather = self._worker.world.gather
-        return gather(pairs.src[pairs.label]), gather(pairs.dst[pairs.label])
+        return self._gather(pairs.src[pairs.label]), self._gather(pairs.dst[pairs.label])
 
-    def _own_places(self, queries: Tensor) -> tuple[Tensor, ...]:
+    def _own_places(self, queries: Tensor) -> Iterator[Tensor]:
         """Where this rank's queries are, in as many batches as their scores need."""
         places, _ = self._worker.ownership.rows_of(queries)
-        return query_batches(places, self._store.nodes)
+        return filter(len, query_batches(places, self._store.nodes))
 
     def _linked(self, snapshot: Snapshot, queries: Tensor, direction: Direction) -> Tensor:
         rows = self._store.rows([snapshot], queries.cpu().numpy(), direction)
         return torch.from_numpy(rows.astype(bool).toarray()).to(queries.device)
 
-    def _zeros(self, count: int) -> Tensor:
-        return torch.zeros(count, dtype=torch.float64, device=self._worker.world.device)
-
-    def _means(self, names: list[str], sums: Tensor, count: int) -> Figures:
-        return dict(zip(names, (self._worker.world.total(sums) / count).tolist(), strict=True))
+    def _zeros(self, *shape: int) -> Tensor:
+        return torch.zeros(shape, dtype=torch.float64, device=self._worker.world.device)

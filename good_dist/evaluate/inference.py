@@ -6,10 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from good_dist.data.task import Window
-from good_dist.model.batch import Pairs
+from good_dist.data.windows import Window
+from good_dist.model.batch import NodeInputs, Pairs
 from good_dist.model.candidates import Candidates
-from good_dist.model.scorers import LinkScorer
+from good_dist.model.network import Network
+from good_dist.model.pairs.scorer import PairScorer
+from good_dist.model.scorers import Scorer
+from good_dist.parallel.evidence import shown
 from good_dist.parallel.inputs import cast
 from good_dist.parallel.worker import Worker
 from good_sharding.snapshots import Snapshot
@@ -18,15 +21,26 @@ CALIBRATION_LINKS = 16384
 
 
 @torch.no_grad()
-def infer(worker: Worker, window: Window, q: Tensor | None = None) -> list[LinkScorer]:
-    """One scorer per target for the season after the window's inputs, the same on every rank."""
-    model = worker.model.eval()
-    own = model.embed(
-        worker.graph.whole(cast(worker.inputs, torch.float32), worker.towers(window)), q, worker.shown(window)
+def infer(worker: Worker, window: Window, q: Tensor | None = None, keep: bool = True) -> list[Scorer]:
+    """A scorer for each of the labels of one of `Task.parts`. A rank may ask it about its own nodes.
+
+    `keep` is false for a window that will not be seen again.
+    """
+    model, towers, assemble = worker.model.eval(), worker.towers(window), worker.ownership.assemble
+    if isinstance(model, Network):
+        graph = worker.graph.whole(cast(worker.inputs, torch.float32), towers)
+        embeddings, targets = (
+            assemble(model.embed(graph, q, shown(window, worker.world.device))),
+            range(len(window.labels)),
+        )
+        return [model.scorer(each, embeddings, partial(_training_sample, worker, each)) for each in targets]
+    sight = worker.evidence.sight(window) if keep else worker.evidence.look(window)[0]
+    nodes = worker.pair_model.describe(
+        worker.graph.whole(NodeInputs(worker.inputs.embeddings, []), towers), sight
     )
-    embeddings = worker.ownership.assemble(own)
-    targets = range(len(window.labels))
-    return [model.scorer(target, embeddings, partial(_training_sample, worker, target)) for target in targets]
+    weights, bags = worker.pair_model.decoder.weights(), worker.evidence.bags(window)
+    ends, positions = assemble(nodes.ends), assemble(nodes.positions)
+    return [PairScorer(ends, positions, nodes.pair_weights, weights, bags, worker.ownership.node_ids)]
 
 
 def chosen_coefficients(worker: Worker) -> Tensor | None:
@@ -39,20 +53,26 @@ def chosen_coefficients(worker: Worker) -> Tensor | None:
     return q / q.sum()
 
 
-def candidates(worker: Worker, target: int) -> Candidates:
-    """The pairs of node types that the target links in training."""
-    types, own = worker.job.store.products.type_ids, worker.ownership.own
+def candidates(worker: Worker, context: str) -> Candidates:
+    """The pairs of node types that the context links in training. For a new one, those that any does."""
+    types, own, device = worker.job.store.products.type_ids, worker.ownership.own, worker.world.device
     linked = np.zeros((types.max() + 1,) * 2, np.int64)
-    links = worker.job.store.rows(_training_labels(worker, target), own, "out").tocoo()
+    if len(linked) == 1:
+        return Candidates(worker.types, torch.ones(1, 1, dtype=torch.bool, device=device))
+    links = worker.job.store.rows(
+        _training_labels(worker, context) or _training_labels(worker), own, "out"
+    ).tocoo()
     linked[types[own][links.row], types[links.col]] = 1
-    return Candidates(worker.types, worker.world.total(torch.from_numpy(linked).to(worker.world.device)) > 0)
+    return Candidates(worker.types, worker.world.total(torch.from_numpy(linked).to(device)) > 0)
 
 
 def _training_sample(worker: Worker, target: int) -> Pairs:
-    table = worker.links(_training_labels(worker, target)[-1:])
+    table = worker.links(_training_labels(worker, worker.job.task.targets[target])[-1:])
     return table.fixed_sample(CALIBRATION_LINKS, worker.job.config.negatives, "calibration")
 
 
-def _training_labels(worker: Worker, target: int) -> list[Snapshot]:
-    labels = dict.fromkeys(window.labels[target] for window in worker.job.task.training)
-    return [label for label in labels if label in worker.job.store.outline.linked]
+def _training_labels(worker: Worker, context: str | None = None) -> list[Snapshot]:
+    labels = dict.fromkeys(label for window in worker.job.task.training for label in window.labels)
+    return [
+        each for each in labels if each in worker.job.store.outline.linked and context in (None, each.context)
+    ]

@@ -13,7 +13,9 @@ MOST_INPUTS = 12  # leaving each out costs an inference
 def insights(job: Job, evaluator: Evaluator) -> dict[str, Any]:
     """All ranks take part."""
     store, task = job.store, job.task
-    roles: dict[Snapshot, str] = {label: TRAIN for window in task.training for label in window.labels}
+    roles: dict[Snapshot, str] = {
+        label: TRAIN for window in task.training for label in window.labels if label.context in task.targets
+    }
     roles |= {label: split for split, window in task.held_out.items() for label in window.labels}
     can_spare_one = 1 < len(task.inputs) <= MOST_INPUTS and job.config.model.name != "table"
     return {
@@ -26,6 +28,6 @@ def insights(job: Job, evaluator: Evaluator) -> dict[str, Any]:
             for snapshot, census in store.census.items()
             if snapshot.season not in PARTS
         ],
-        "roc": evaluator.curves(),
+        "roc": evaluator.curves,
         "leaning": evaluator.leaning() if can_spare_one else {},
     }

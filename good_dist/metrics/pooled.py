@@ -26,6 +26,16 @@ def roc_curve(scores: Tensor, labels: Tensor) -> list[list[float]]:
     return [np.interp(along, recall + fallout, each).round(4).tolist() for each in (fallout, recall)]
 
 
+def placements(scores: Tensor, labels: Tensor) -> Tensor:
+    """The share of non-links below each link, and of links above each non-link. Either mean is ROC-AUC."""
+    shares = torch.empty_like(scores, dtype=torch.float64)
+    for kind, signed in ((labels, scores), (~labels, -scores)):
+        others = signed[~kind].sort().values
+        below, not_above = (torch.searchsorted(others, signed[kind], right=right) for right in (False, True))
+        shares[kind] = (below + not_above).double() / (2 * len(others))
+    return shares
+
+
 def _counts(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """The links and the non-links above all scores, and then down to each distinct one."""
     ordered, order = scores.sort(descending=True)

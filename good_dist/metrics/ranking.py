@@ -8,8 +8,8 @@ def ranking_names(top: int) -> list[str]:
     return [f"ndcg@{top}", f"recall@{top}", "mrr"]
 
 
-def ranking_sums(scores: Tensor, relevant: Tensor, top: int) -> Tensor:
-    """NDCG, recall and reciprocal rank, each summed over the queries.
+def ranking_figures(scores: Tensor, relevant: Tensor, top: int) -> Tensor:
+    """[Q, 3]: each query's NDCG, recall and reciprocal rank.
 
     `scores` is [Q, N], and `relevant` is boolean [Q, N] with at least one true in each row.
     """
@@ -18,7 +18,7 @@ def ranking_sums(scores: Tensor, relevant: Tensor, top: int) -> Tensor:
     hits = _expected_hits(scores, relevant, top)
     discount = 1 / torch.arange(2, top + 2, dtype=torch.float64, device=scores.device).log2()
     ndcg = hits @ discount / discount.cumsum(0)[links.clamp(max=top) - 1]
-    return torch.stack([ndcg, hits.sum(1) / links, 1 / _first_hit(scores, relevant)]).sum(1)
+    return torch.stack([ndcg, hits.sum(1) / links, 1 / _first_hit(scores, relevant)], dim=1)
 
 
 def _expected_hits(scores: Tensor, relevant: Tensor, top: int) -> Tensor:

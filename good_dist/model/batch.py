@@ -52,6 +52,7 @@ class Subgraph:
     rows: Rows
     kept: Tensor  # where `rows` are among the sources
     degrees: Tensor  # [rows, towers]
+    from_own: Callable[[Tensor], Tensor]  # from a row for each node that this process owns to the sources'
 
 
 @dataclass(frozen=True)

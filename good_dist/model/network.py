@@ -1,4 +1,4 @@
-"""The one network: inputs, encoder, mixer, decoder and loss. GOOD and its rivals differ in the parts."""
+"""The paper's network: inputs, encoder, mixer, decoder and loss. GOOD and its rivals differ in the parts."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -10,9 +10,10 @@ from torch.nn import functional as F
 from good_dist.config.schema import Model
 from good_dist.model.batch import Batch, NodeInputs, Pairs, Rows, Subgraph
 from good_dist.model.decoders import Decoder, LinkHeads, ShallowDecoder
+from good_dist.model.encoders import Encoder
 from good_dist.model.inputs import InputLayer
 from good_dist.model.losses import LOSSES
-from good_dist.model.mixers import aggregate, restrict
+from good_dist.model.mixers import Coefficients, aggregate, restrict
 from good_dist.model.mlp import Mlp
 from good_dist.model.recipes import Recipe
 from good_dist.model.scorers import LinkScorer, link_scorer
@@ -33,7 +34,32 @@ class Outcome(NamedTuple):
     q: Tensor
 
 
-class Network(nn.Module):
+class GraphModel(nn.Module):
+    """GOOD's encoder, mixer and disentangler."""
+
+    encoder: Encoder
+    coefficients: Coefficients
+    disentangler: Mlp | None
+
+    def __init__(self, settings: Model) -> None:
+        super().__init__()
+        self.settings = settings
+
+    def mix(self, x: Tensor, graph: Subgraph, q: Tensor) -> Tensor:
+        """Eq. 1 to 3: the embeddings of `graph.rows`."""
+        h = aggregate(self.encoder(x, graph), q, graph.degrees, self.settings.aggregator)
+        return F.normalize(h) if self.settings.has_unit_length else h
+
+    def mixing_loss(self, h: Tensor | None, q: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
+        """Eq. 7 to 9: the mean squared log error of the disentangler's guess at q, and its mean error."""
+        if self.disentangler is None:
+            return q.new_zeros(()), q.new_zeros(())
+        guess = torch.softmax(self.disentangler(h, rows), dim=1)
+        count = rows.total(guess.new_full((), guess.numel()))
+        return (q.log1p() - guess.log1p()).square().sum() / count, (q - guess).detach().abs().sum() / count
+
+
+class Network(GraphModel):
     def __init__(
         self,
         recipe: Recipe,
@@ -43,8 +69,8 @@ class Network(nn.Module):
         targets: int,
         directed: bool,
     ) -> None:
-        super().__init__()
-        self.settings, self.directed, self.loss = settings, directed, LOSSES[settings.loss]
+        super().__init__(settings)
+        self.directed, self.loss = directed, LOSSES[settings.loss]
         self.inputs = InputLayer(inputs, settings)
         self.encoder = recipe.encoder(self.inputs.width, towers, settings)
         contexts = max(len(towers), 1)
@@ -72,19 +98,9 @@ class Network(nn.Module):
         )
 
     def embed(self, graph: Subgraph, q: Tensor | None = None, shown: Tensor | None = None) -> Tensor:
-        """Eq. 1 to 3: the embeddings of `graph.rows`, mixed by q or else as the model does at inference."""
+        """Mixed by q or else as the model does at inference."""
         q = restrict(self.coefficients(graph.degrees, None) if q is None else q, shown)
-        by_tower = self.encoder(self.inputs(graph), graph)
-        h = aggregate(by_tower, q * self.scale, graph.degrees, self.settings.aggregator)
-        return F.normalize(h) if self.settings.has_unit_length else h
-
-    def mixing_loss(self, h: Tensor, q: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
-        """Eq. 7 to 9: the mean squared log error of the disentangler's guess at q, and its mean error."""
-        if self.disentangler is None:
-            return q.new_zeros(()), q.new_zeros(())
-        guess = torch.softmax(self.disentangler(h, rows), dim=1)
-        count = rows.total(guess.new_full((), guess.numel()))
-        return (q.log1p() - guess.log1p()).square().sum() / count, (q - guess).detach().abs().sum() / count
+        return self.mix(self.inputs(graph), graph, q * self.scale)
 
     @torch.no_grad()
     def scorer(self, target: int, embeddings: Tensor, sample: Callable[[], Pairs]) -> LinkScorer:

@@ -25,6 +25,7 @@ GOOD_LC = Recipe(by_season, coefficients=Learned)
 
 # A run trains its phases in turn. Each infers with the coefficients that the one before has settled on.
 PHASES: dict[str, list[Recipe]] = {
+    "good-pairs": [GOOD],  # within `PairNetwork`
     "good": [GOOD],
     "good-lc": [GOOD_LC],
     "good-lc-plus": [GOOD_LC, GOOD],

@@ -1,8 +1,7 @@
 """Decoders at inference: plain tensors for one target, which score pairs and whole catalogues."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -13,29 +12,42 @@ TILE = 2**20  # activations computed at once, so that they stay in the cache
 RANKED_AT_ONCE = 2**23  # scores
 
 
-class Scorer(Protocol):
+class Scorer:
+    @property
+    def device(self) -> torch.device:
+        raise NotImplementedError
+
     def pairs(self, src: Tensor, dst: Tensor) -> Tensor:
         """Scores [P] for node ids src [P] and dst [P]."""
+        raise NotImplementedError
 
     def catalogue(self, queries: Tensor, incoming: bool = False) -> Tensor:
         """Scores [Q, N] of the links from each query to every node, or into it."""
+        raise NotImplementedError
+
+    def leaders(
+        self, queries: Tensor, restrict: Callable[[Tensor], Tensor], top: int, incoming: bool = False
+    ) -> Tensor:
+        """`restrict` of the catalogue, in which scores far below the `top` need only be low."""
+        return restrict(self.catalogue(queries, incoming))
 
 
 @dataclass(frozen=True)
-class LinkScorer:
+class LinkScorer(Scorer):
     embeddings: Tensor  # [N, D]
     decoder: str
     weights: Mapping[str, Tensor]
     directed: bool
     distance_order: int
 
+    @property
+    def device(self) -> torch.device:
+        return self.embeddings.device
+
     def pairs(self, src: Tensor, dst: Tensor) -> Tensor:
         h, size = self.embeddings, self._tile // 64
         tiles = zip(src.split(size), dst.split(size), strict=True)
         return torch.cat([self._pairs(h.index_select(0, u), h.index_select(0, v)) for u, v in tiles])
-
-    def catalogue(self, queries: Tensor, incoming: bool = False) -> Tensor:
-        raise NotImplementedError
 
     def _pairs(self, u: Tensor, v: Tensor) -> Tensor:
         raise NotImplementedError

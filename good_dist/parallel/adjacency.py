@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from good_dist.model.sparse import Sparse
 from good_dist.model.towers import Tower, View
 from good_dist.parallel.routing import Ownership
-from good_dist.parallel.sparse import Sparse
 from good_sharding.snapshots import SnapshotStore
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from good_dist.data.windows import Window
 from good_dist.model.batch import Batch, NodeInputs
 from good_dist.model.towers import Tower
 from good_dist.parallel import keyed
@@ -30,9 +31,11 @@ class Sampler(Protocol):
 class Batches:
     """An epoch visits every link of every training window. A batch takes its links from one window."""
 
-    def __init__(self, worker: Worker, sampler: Sampler | None = None) -> None:
+    def __init__(
+        self, worker: Worker, sampler: Sampler | None = None, windows: Sequence[Window] = ()
+    ) -> None:
         self._worker, self._config, self._sampler = worker, worker.job.config, sampler or worker.graph
-        self._windows = worker.job.task.training
+        self._windows = windows or worker.job.task.training
         self._tables = [worker.links(window.labels) for window in self._windows]
         self._require_non_links()
         self._epoch, self._turns = 0, self._shuffle(0)

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from good_dist.config.schema import Model
 from good_dist.model.batch import Hop, NodeInputs, Rows, Subgraph
+from good_dist.model.sparse import Sparse
 from good_dist.model.towers import Tower
 from good_dist.parallel import keyed
 from good_dist.parallel.adjacency import TowerDegrees, load_adjacency, sample_rows
 from good_dist.parallel.routing import Ownership, Route
-from good_dist.parallel.sparse import Sparse
 from good_sharding.snapshots import SnapshotStore
 
 HALO_ELEMENTS = 2**25  # the most activations that a rank fetches in one exchange
@@ -83,7 +83,7 @@ class CooperativeGraph:
     ) -> Subgraph:
         degrees = self.degrees(towers, self.ownership.node_ids[rows])
         sources = self._rows(self.ownership.rows, keyed.key(key, "sources"))
-        return Subgraph(inputs, sources, hops, self._rows(rows, key), rows, degrees)
+        return Subgraph(inputs, sources, hops, self._rows(rows, key), rows, degrees, lambda h: h)
 
     def _sample_hops(self, tower: Tower, rows: Tensor, fanout: int, key: int) -> list[CooperativeHop]:
         """Sample from the last layer to the first: each hop's sources are the next one's destinations."""

@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from good_dist.model.batch import Features, NodeInputs, Rows, Subgraph
+from good_dist.model.sparse import Sparse
 from good_dist.model.towers import Tower, View
 from good_dist.parallel import keyed
 from good_dist.parallel.adjacency import TowerDegrees
 from good_dist.parallel.cooperative import Ends
 from good_dist.parallel.routing import Ownership, Route, distinct
-from good_dist.parallel.sparse import Sparse
 from good_sharding.graph_service import GraphClient
 
 
@@ -61,7 +62,8 @@ class DistGraphSampler:
             self._fetch(inputs, route, sources),
             self._rows(sources, keyed.key(key, "sources")),
         )
-        return Ends(Subgraph(fetched, source_rows, hops, rows, kept.long(), degrees), lambda h: h, places)
+        graph = Subgraph(fetched, source_rows, hops, rows, kept.long(), degrees, partial(_fetch_rows, route))
+        return Ends(graph, lambda h: h, places)
 
     def _hops(self, tower: Tower, node_ids: Tensor, fanout: int, key: int) -> list[LocalHop]:
         """Sample from the last layer to the first, whose columns are left as node ids."""
@@ -94,9 +96,7 @@ class DistGraphSampler:
         return Sparse(offsets, columns, values, self._ownership.nodes)
 
     def _fetch(self, inputs: NodeInputs, route: Route, sources: Tensor) -> NodeInputs:
-        def fetch(own: Tensor) -> Tensor:
-            return route.fetch(own.index_select(0, route.rows))
-
+        fetch = partial(_fetch_rows, route)
         features = [
             Features(None, fetch(each.vectors))
             if each.rows is None
@@ -114,3 +114,7 @@ class DistGraphSampler:
 
     def _rows(self, node_ids: Tensor, key: int) -> Rows:
         return Rows(keyed.noise(key, node_ids), self._ownership.world.total)
+
+
+def _fetch_rows(route: Route, own: Tensor) -> Tensor:
+    return route.fetch(own.index_select(0, route.rows))

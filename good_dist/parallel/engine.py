@@ -10,9 +10,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 from good_dist.model.batch import Batch
 from good_dist.model.network import Losses, Outcome
+from good_dist.model.pairs.batch import QueryBatch
 from good_dist.parallel.stopwatch import SAMPLING
 from good_dist.parallel.worker import Worker
 
+AnyBatch = Batch | QueryBatch
 AdamState = dict[str, Tensor]  # under `parameter name/quantity`
 
 
@@ -29,7 +31,7 @@ class Engine:
         self._rows = {} if worker.inputs.embeddings is None else {"embeddings": worker.inputs.embeddings}
         self._rows_adam = self._new_adam(self._rows.values())
 
-    def step(self, batches: Iterable[Batch], learning_rate: float) -> tuple[dict[str, float], list[float]]:
+    def step(self, batches: Iterable[AnyBatch], learning_rate: float) -> tuple[dict[str, float], list[float]]:
         """Learn from `train.accumulation` batches.
 
         Return their mean losses, their links and this rank's seconds, and the last q if all nodes share one.
@@ -60,7 +62,7 @@ class Engine:
         self._load_replicated_state(state["replicated"])
         load_adam_state(self._rows_adam, self._rows, state["owned"])
 
-    def _learn(self, batch: Batch, is_last: bool) -> Outcome:
+    def _learn(self, batch: AnyBatch, is_last: bool) -> Outcome:
         """Add the batch's gradients, and after the last one step the replicated weights.
 
         The ranks' losses add up to the batch's, but engines average, so the loss is scaled by the ranks.
@@ -101,7 +103,7 @@ class DdpEngine(Engine):
             else None
         )
 
-    def _learn(self, batch: Batch, is_last: bool) -> Outcome:
+    def _learn(self, batch: AnyBatch, is_last: bool) -> Outcome:
         with self._ddp.no_sync() if self._ddp and not is_last else nullcontext():
             outcome: Outcome = (self._ddp or self._model)(batch)
             (outcome.losses.loss * (self._worker.world.size / self._settings.accumulation)).backward()
@@ -128,7 +130,7 @@ class _Autocast(nn.Module):
             worker.dtype.itemsize < 4,
         )
 
-    def forward(self, batch: Batch) -> Outcome:
+    def forward(self, batch: AnyBatch) -> Outcome:
         with torch.autocast(self.device_type, torch.bfloat16, self.enabled):
             outcome: Outcome = self.model(batch)
         return outcome

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from good_dist.parallel.sparse import Sparse
+from good_dist.model.sparse import Sparse
 from good_dist.parallel.world import World
 
 

@@ -71,7 +71,7 @@ def _edge_types(job: Job) -> list[View]:
     settings, directed = job.config.model, job.store.outline.directed
     towers = (
         tower
-        for window in job.task.training
+        for window in (*job.task.training, *(job.task.refit if job.refit_steps else ()))
         for tower in PHASES[settings.name][0].towers(window.inputs, settings.layout, directed)
     )
     read = (view for tower in towers for views in tower.blocks for view in views)

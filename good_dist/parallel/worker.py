@@ -1,23 +1,26 @@
 """One rank's share of a job."""
 
+import copy
 from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from good_dist.data.job import ALL_TYPES, Job
-from good_dist.data.task import Window
+from good_dist.data.windows import Window
 from good_dist.model.batch import NodeInputs
-from good_dist.model.network import Network
+from good_dist.model.network import GraphModel, Network
+from good_dist.model.pairs.network import PairNetwork, Shape
 from good_dist.model.recipes import PHASES
 from good_dist.model.towers import Tower
 from good_dist.parallel.cooperative import CooperativeGraph
+from good_dist.parallel.evidence import Evidence
 from good_dist.parallel.hardware import compute_dtype
 from good_dist.parallel.inputs import new_embeddings, read_features
 from good_dist.parallel.links import LinkTable
 from good_dist.parallel.routing import Ownership
+from good_dist.parallel.spectral import fit_content
 from good_dist.parallel.world import World
 from good_sharding.partition import Partition
 from good_sharding.snapshots import Snapshot
@@ -34,27 +37,49 @@ class Worker:
         self.graph = CooperativeGraph(job.store, self.ownership, job.config.model)
         self._tables = cache(lambda labels, known: LinkTable(job, self.ownership, self.types, labels, known))
         self._features = read_features(job, self.ownership, self.dtype)
+        self._contents = cache(lambda: [fit_content(each, self.ownership) for each in self._features])
+        self.evidence = Evidence(
+            job, self.ownership, self.types, self._features, lambda: self.pair_model.contents
+        )
         self.begin(phase=0)
 
     def begin(self, phase: int) -> None:
         """Take on the untrained model of one of the run's phases."""
-        job, self.recipe = self.job, self.phases[phase]
-        learnable = self.recipe.needs_ids or ALL_TYPES not in job.features
-        self.inputs = NodeInputs(new_embeddings(job, self.ownership) if learnable else None, self._features)
-        shape = self.inputs, self.towers(job.task.forecast), len(job.task.targets), job.store.outline.directed
+        job, settings, self.recipe = self.job, self.job.config.model, self.phases[phase]
+        self.inputs = NodeInputs(
+            new_embeddings(job, self.ownership) if self._has_ids else None, self._features
+        )
+        parts = self.recipe, settings, self.inputs, self.towers(job.task.forecast)
+        targets, directed = len(job.task.targets), job.store.outline.directed
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(job.config.train.seed)
-            self.model = Network(self.recipe, job.config.model, *shape).to(self.world.device)
+            if settings.reads_pairs:
+                shape = Shape(len(job.task.inputs), targets, int(self.types.max()) + 1, directed)
+                self.model: GraphModel = PairNetwork(*parts, copy.deepcopy(self._contents()), shape)
+            else:
+                self.model = Network(*parts, targets, directed)
+        self.model.to(self.world.device)
+
+    @property
+    def pair_model(self) -> PairNetwork:
+        assert isinstance(self.model, PairNetwork)
+        return self.model
+
+    @property
+    def _has_ids(self) -> bool:
+        """good-pairs would memorise a season with them, so it has them only where there is no next one."""
+        job = self.job
+        if job.config.model.reads_pairs:
+            return all(map(job.store.outline.is_timeless, job.task.targets))
+        return self.recipe.needs_ids or ALL_TYPES not in job.features
 
     def towers(self, window: Window) -> list[Tower]:
-        return self.recipe.towers(
-            window.inputs, self.job.config.model.layout, self.job.store.outline.directed
+        settings = self.job.config.model
+        return (
+            self.recipe.towers(window.inputs, settings.layout, self.job.store.outline.directed)
+            if settings.graph_encoder
+            else []
         )
-
-    def shown(self, window: Window) -> Tensor | None:
-        """Which input contexts have a say, as [C], unless all do."""
-        shown = [place not in window.hidden for place in range(len(window.inputs))]
-        return None if all(shown) else torch.tensor(shown, device=self.world.device)
 
     def links(self, labels: Sequence[Snapshot], known: Sequence[Snapshot] | None = None) -> LinkTable:
         return self._tables(tuple(labels), tuple(known or labels))

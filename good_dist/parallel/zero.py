@@ -12,9 +12,8 @@ import torch
 from torch.nn import functional as F
 
 from good_dist.config.schema import Train
-from good_dist.model.batch import Batch
 from good_dist.model.network import Outcome
-from good_dist.parallel.engine import AdamState, Engine
+from good_dist.parallel.engine import AdamState, AnyBatch, Engine
 from good_dist.parallel.worker import Worker
 from good_sharding.errors import UserError
 
@@ -74,7 +73,7 @@ class ZeroEngine(Engine):
         for ours, trained in zip(model.buffers(), self._copy.buffers(), strict=True):
             ours.copy_(trained)
 
-    def _learn(self, batch: Batch, is_last: bool) -> Outcome:
+    def _learn(self, batch: AnyBatch, is_last: bool) -> Outcome:
         outcome: Outcome = self._engine(batch)
         self._engine.backward(outcome.losses.loss * self._worker.world.size)
         self._engine.step()

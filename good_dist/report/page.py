@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from good_dist.report.charts import Chart
 from good_dist.report.runs import ShownRun
-from good_dist.tracking.verdict import heading, scorer_name
+from good_dist.tracking.verdict import heading, metric_tables, scorer_name
 from good_sharding.errors import UserError
 from good_sharding.publish import publish_file
 
@@ -29,7 +29,12 @@ def write_report(paths: Sequence[Path], out: Path) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"heading": heading, "scorer_name": scorer_name, "thousands": "{:,}".format}
+    environment.filters |= {
+        "heading": heading,
+        "metric_tables": metric_tables,
+        "scorer_name": scorer_name,
+        "thousands": "{:,}".format,
+    }
     script = environment.get_template("search.js").render()
     page = environment.get_template("page.html").render(
         runs=runs,

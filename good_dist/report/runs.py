@@ -13,7 +13,15 @@ from good_dist.checkpoint.run import RUN, RunFolder
 from good_dist.config import flatten
 from good_dist.report.charts import BASELINE_COLOURS, COLOURS, Line
 from good_dist.tracking.steps import read_steps
-from good_dist.tracking.verdict import final_split, heading, scorer_name, scorers_of, verdicts
+from good_dist.tracking.verdict import (
+    final_split,
+    heading,
+    remarks,
+    scorer_name,
+    scorers_of,
+    subject_name,
+    verdicts,
+)
 from good_sharding.errors import UserError
 
 MOST_TARGETS = 8
@@ -44,6 +52,7 @@ class ShownRun:
         self.insights: dict[str, Any] = json.loads(run.insights.read_bytes())
         self.steps, self.settings = read_steps(run.metrics), flatten(self.config)
         self.split, self.verdicts = final_split(self.summary), verdicts(self.summary, MOST_TARGETS)
+        self.remarks = remarks(self.summary)
         self.selector = heading(self.config.train.select_by)
         self.exam = json.dumps([self.split, *(RUN.read(path)["identity"][key] for key in _EXAM)])
 
@@ -57,7 +66,10 @@ class ShownRun:
     @property
     def tables(self) -> Iterator[tuple[str, dict[str, dict[str, float]]]]:
         for subject, scorers in scorers_of(self.summary, self.split, MOST_TARGETS).items():
-            yield subject, {scorer_name(name, self.summary): figures for name, figures in scorers.items()}
+            yield (
+                subject_name(self.summary, self.split, subject),
+                {scorer_name(name, self.summary): figures for name, figures in scorers.items()},
+            )
 
     @property
     def overall(self) -> dict[str, dict[str, float]]:

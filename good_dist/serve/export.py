@@ -1,34 +1,55 @@
 """A forecast on disk: safetensors, Parquet and JSON, so loading one runs no code."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+import polars as pl
 import torch
 from safetensors.torch import load_file, save_file
+from torch import Tensor
 
 from good_dist.model.candidates import Candidates
-from good_dist.model.scorers import link_scorer
+from good_dist.model.pairs.bags import Bags
+from good_dist.model.pairs.scorer import PairScorer
+from good_dist.model.scorers import LinkScorer, Scorer, link_scorer
+from good_dist.model.sparse import Sparse
 from good_dist.serve.forecast import Forecast, TargetModel
 from good_sharding.errors import UserError
 from good_sharding.products import Products
 from good_sharding.publish import Format
 
 EXPORT = Format("export", 1)
+PAIRS = "pairs"  # as the manifest's decoder
 _SETTINGS = ("decoder", "directed", "distance_order")
+_PER_TARGET = ("ends", "positions", "pair_weights")
+_CSR = ("offsets", "columns", "values")
 
 
 def save_forecast(forecast: Forecast, folder: Path) -> None:
     first = forecast.targets[forecast.contexts[0]].scorer
     heads = {
-        f"{number}.{name}": tensor
+        f"{number}.{name}": tensor.contiguous()
         for number, (scorer, candidates) in enumerate(forecast.targets.values())
-        for name, tensor in {**scorer.weights, "linked_types": candidates.linked_types}.items()
+        for name, tensor in {**_head(scorer), "linked_types": candidates.linked_types}.items()
     }
     with EXPORT.publish(folder) as draft:
         forecast.products.save(draft.path)
-        save_file({"embeddings": first.embeddings}, draft.path / "embeddings.safetensors")
         save_file(heads, draft.path / "heads.safetensors")
-        draft.facts.update({name: getattr(first, name) for name in _SETTINGS}, contexts=forecast.contexts)
+        draft.facts.update(contexts=forecast.contexts, decoder=PAIRS)
+        if isinstance(first, LinkScorer):
+            save_file({"embeddings": first.embeddings}, draft.path / "embeddings.safetensors")
+            draft.facts.update({name: getattr(first, name) for name in _SETTINGS})
+        elif isinstance(first, PairScorer) and forecast.sources is not None:
+            parts = {
+                f"{name}.{part}": getattr(getattr(first.bags, name), part)
+                for name in ("holds", "members")
+                for part in _CSR
+            }
+            tensors = {name: each for name, each in parts.items() if each is not None}
+            save_file(tensors | {"group": first.bags.group}, draft.path / "bags.safetensors")
+            forecast.sources.write_parquet(draft.path / "groups.parquet")
 
 
 def load_forecast(path: str | os.PathLike[str]) -> Forecast:
@@ -38,15 +59,44 @@ def load_forecast(path: str | os.PathLike[str]) -> Forecast:
         raise UserError(f"{path} is neither a finished run nor an export.")
     manifest, products = EXPORT.read(folder), Products.load(folder)
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    embeddings = load_file(folder / "embeddings.safetensors", device)["embeddings"]
-    types = torch.from_numpy(products.type_ids).to(device)
-    heads: list[dict[str, torch.Tensor]] = [{} for _ in manifest["contexts"]]
+    heads: list[dict[str, Tensor]] = [{} for _ in manifest["contexts"]]
     for key, tensor in load_file(folder / "heads.safetensors", device).items():
         number, name = key.split(".")
         heads[int(number)][name] = tensor
-    targets = {}
-    for context, weights in zip(manifest["contexts"], heads, strict=True):
-        candidates = Candidates(types, weights.pop("linked_types"))
-        scorer = link_scorer(embeddings, weights=weights, **{name: manifest[name] for name in _SETTINGS})
-        targets[context] = TargetModel(scorer, candidates)
-    return Forecast(products, targets)
+    types = torch.from_numpy(products.type_ids).to(device)
+    candidates = [Candidates(types, head.pop("linked_types")) for head in heads]
+
+    scorers: list[Scorer]
+    if manifest["decoder"] == PAIRS:
+        bags, sources = (
+            _bags(load_file(folder / "bags.safetensors", device), len(products)),
+            pl.read_parquet(folder / "groups.parquet", glob=False),
+        )
+        scorers = [
+            PairScorer(**{name: head.pop(name) for name in _PER_TARGET}, weights=head, bags=bags, own=None)
+            for head in heads
+        ]
+    else:
+        embeddings, sources = load_file(folder / "embeddings.safetensors", device)["embeddings"], None
+        scorers = [
+            link_scorer(embeddings, weights=head, **{name: manifest[name] for name in _SETTINGS})
+            for head in heads
+        ]
+    return Forecast(
+        products, dict(zip(manifest["contexts"], map(TargetModel, scorers, candidates), strict=True)), sources
+    )
+
+
+def _head(scorer: Any) -> dict[str, Tensor]:
+    return {
+        **scorer.weights,
+        **{name: getattr(scorer, name) for name in _PER_TARGET if isinstance(scorer, PairScorer)},
+    }
+
+
+def _bags(tensors: Mapping[str, Tensor], nodes: int) -> Bags:
+    holds, members = (
+        Sparse(tensors[f"{name}.offsets"], tensors[f"{name}.columns"], tensors.get(f"{name}.values"), width)
+        for name, width in (("holds", len(tensors["group"])), ("members", nodes))
+    )
+    return Bags(holds, members, tensors["group"])

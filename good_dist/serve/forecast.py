@@ -1,8 +1,9 @@
 """A trained model's view of next season, under the user's own product ids."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import polars as pl
@@ -10,7 +11,9 @@ import torch
 from torch import Tensor
 
 from good_dist.model.candidates import Candidates
-from good_dist.model.scorers import LinkScorer, query_batches
+from good_dist.model.pairs.scorer import PairScorer
+from good_dist.model.scorers import Scorer, query_batches
+from good_dist.serve.reasons import reasons
 from good_sharding.errors import UserError, listing, suggestion
 from good_sharding.products import Products
 
@@ -22,7 +25,7 @@ class UnknownProductWarning(UserWarning):
 
 
 class TargetModel(NamedTuple):
-    scorer: LinkScorer
+    scorer: Scorer
     candidates: Candidates
 
 
@@ -32,6 +35,7 @@ class Forecast:
 
     products: Products
     targets: Mapping[str, TargetModel]  # by context
+    sources: pl.DataFrame | None = None  # of good-pairs: the `context` and `season` of each group of bags
 
     @property
     def contexts(self) -> list[str]:
@@ -53,30 +57,122 @@ class Forecast:
         )
 
     def recommend(
-        self, items: Items | None = None, top: int = 10, context: str | None = None
+        self,
+        items: Items | None = None,
+        top: int = 10,
+        context: str | None = None,
+        stock: Items | None = None,
+        reasons: bool = False,
     ) -> pl.DataFrame:
-        """`src,dst,rank,score,src_name,dst_name`: the best partners of each item, or of every product."""
-        if top < 1:
-            raise UserError(f"top must be at least 1, not {top}.")
+        """`src,dst,rank,score,src_name,dst_name`: the best partners of each item, or of every product.
+
+        Partners come from `stock`, if it is given. `reasons` adds where each pair was bought together before.
+        """
         (scorer, candidates), table = self._target(context), self.products.table
+        top, sold_out = self._length(top), self._sold_out(stock, scorer)
         keys = table["item"] if items is None else _keys(items).unique(maintain_order=True)
         asked = pl.DataFrame({"src": keys, "node_id": self._node_ids(keys)}).drop_nulls()
-        top = min(top, len(table) - 1)
+        asked = asked.with_columns(src_name=table["name"].gather(asked["node_id"]))
+
+        def restrict(queries: Tensor, scores: Tensor) -> Tensor:
+            return candidates.restrict(scores, queries).index_fill_(1, sold_out, -torch.inf)
+
+        queries = _tensor(asked["node_id"], scorer)
         best = [
-            candidates.restrict(scorer.catalogue(queries), queries).topk(top)
-            for queries in query_batches(_tensor(asked["node_id"], scorer), len(table))
+            scorer.leaders(some, partial(restrict, some), top).topk(top)
+            for some in query_batches(queries, len(table))
         ]
-        logits, node_ids = (torch.cat(part).flatten() for part in zip(*best, strict=True))
-        place = pl.int_range(len(logits), eager=True)
-        asked, partners = asked[place // top], table[node_ids.cpu().numpy()]
-        return pl.DataFrame({
-            "src": asked["src"],
-            "dst": partners["item"],
-            "rank": place % top + 1,
-            "score": _probability(logits),
-            "src_name": table["name"].gather(asked["node_id"]),
-            "dst_name": partners["name"],
-        }).filter(logits.isfinite().cpu().numpy())  # fmt: skip
+        lists = self._lists(asked, best, top)
+        if reasons:
+            lists = lists.with_columns(reasons=self._reasons(scorer, lists.with_row_index("row")))
+        return lists.select("src", "dst", "rank", "score", "src_name", "dst_name", *["reasons"] * reasons)
+
+    def complete(
+        self,
+        baskets: Items | Mapping[str, Items],
+        top: int = 10,
+        context: str | None = None,
+        stock: Items | None = None,
+        reasons: bool = False,
+    ) -> pl.DataFrame:
+        """`basket,dst,rank,score,dst_name`: what to add to one basket, or to each of several by name.
+
+        A product's logit is the mean of those of its pairs with the basket's products.
+        """
+        (scorer, candidates), nodes = self._target(context), len(self.products)
+        top, sold_out = self._length(top), self._sold_out(stock, scorer)
+        named = {
+            str(name): _keys(items)
+            for name, items in (baskets if isinstance(baskets, Mapping) else {"1": baskets}).items()
+        }
+        names = pl.Series([name for name, keys in named.items() for _ in keys], dtype=pl.String)
+        lines = pl.DataFrame(
+            {"basket": names, "node_id": self._node_ids(pl.concat([_keys([]), *named.values()]))}
+        )
+        lines = lines.drop_nulls().unique(maintain_order=True)
+
+        best = []
+        for _, basket in lines.group_by("basket", maintain_order=True):
+            held, (sums, voters) = (
+                _tensor(basket["node_id"], scorer),
+                torch.zeros(2, nodes, device=scorer.device),
+            )
+            for some in query_batches(held, nodes):
+                logits = candidates.restrict(scorer.catalogue(some), some)
+                sums, voters = sums + logits.nan_to_num(neginf=0).sum(0), voters + logits.isfinite().sum(0)
+            means = (
+                (sums / voters)
+                .nan_to_num(nan=-torch.inf)
+                .index_fill_(0, torch.cat([held, sold_out]), -torch.inf)
+            )
+            best.append(means.topk(top))
+        lists = self._lists(lines.select("basket").unique(maintain_order=True), best, top)
+        if reasons:
+            lists = lists.with_columns(
+                reasons=self._reasons(
+                    scorer, lists.with_row_index("row").join(lines, on="basket"), len(lists)
+                )
+            )
+        return lists.select("basket", "dst", "rank", "score", "dst_name", *["reasons"] * reasons)
+
+    def _lists(self, asked: pl.DataFrame, best: Sequence[tuple[Tensor, Tensor]], top: int) -> pl.DataFrame:
+        """`top` rows for each of `asked`, less the places that no product may take."""
+        empty = torch.zeros(0), torch.zeros(0, dtype=torch.long)
+        logits, node_ids = (
+            torch.cat([each.flatten().cpu() for each in part]) for part in zip(empty, *best, strict=True)
+        )
+        place, partners = pl.int_range(len(logits), eager=True), self.products.table[node_ids.numpy()]
+        return (
+            asked[place // top]
+            .with_columns(
+                dst=partners["item"],
+                dst_name=partners["name"],
+                dst_id=node_ids.numpy(),
+                rank=place % top + 1,
+                score=_probability(logits),
+            )
+            .filter(logits.isfinite().numpy())
+        )
+
+    def _reasons(self, scorer: Scorer, pairs: pl.DataFrame, rows: int | None = None) -> pl.Series:
+        if not isinstance(scorer, PairScorer) or self.sources is None:
+            raise UserError("Only good-pairs can give reasons: the other models keep no evidence on pairs.")
+        src, dst, row = (_tensor(pairs[name].cast(pl.Int64), scorer) for name in ("node_id", "dst_id", "row"))
+        return reasons(scorer, self.sources, src, dst, row, len(pairs) if rows is None else rows)
+
+    def _length(self, top: int) -> int:
+        if top < 1:
+            raise UserError(f"top must be at least 1, not {top}.")
+        return min(top, len(self.products) - 1)
+
+    def _sold_out(self, stock: Items | None, scorer: Scorer) -> Tensor:
+        """Node ids."""
+        if stock is None:
+            return torch.zeros(0, dtype=torch.long, device=scorer.device)
+        in_stock = _tensor(self._node_ids(_keys(stock)).drop_nulls(), scorer)
+        return (
+            torch.ones(len(self.products), device=scorer.device).index_fill_(0, in_stock, 0).nonzero()[:, 0]
+        )
 
     def _target(self, context: str | None) -> TargetModel:
         if context is None and len(self.targets) > 1:
@@ -111,8 +207,8 @@ def _keys(items: Items) -> pl.Series:
     return pl.Series([str(item) for item in several], dtype=pl.String)
 
 
-def _tensor(node_ids: pl.Series, scorer: LinkScorer) -> Tensor:
-    return torch.tensor(node_ids.to_numpy(), device=scorer.embeddings.device)
+def _tensor(node_ids: pl.Series, scorer: Scorer) -> Tensor:
+    return torch.tensor(node_ids.to_numpy(), device=scorer.device)
 
 
 def _probability(logits: Tensor) -> pl.Series:

@@ -41,7 +41,8 @@ def print_table(
     for row in rows:
         table.add_row(*map(_text, row))
     console.print()
-    console.print(_text(title), style="bold")
+    if title:
+        console.print(_text(title), style="bold")
     console.print(table, soft_wrap=False)
 
 

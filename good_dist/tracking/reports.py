@@ -7,9 +7,17 @@ import polars as pl
 from rich.console import Console
 
 from good_dist.data.job import ALL_TYPES, Job
-from good_dist.data.task import Window
+from good_dist.data.windows import Window
 from good_dist.tracking.console import plain, print_table
-from good_dist.tracking.verdict import heading, scorer_name, scorers_of, verdicts
+from good_dist.tracking.verdict import (
+    heading,
+    metric_tables,
+    remarks,
+    scorer_name,
+    scorers_of,
+    subject_name,
+    verdicts,
+)
 from good_sharding.errors import listing
 from good_sharding.snapshots import PARTS, WHOLE, Census, Snapshot, SnapshotStore
 
@@ -63,13 +71,24 @@ def _print_census(
 
 def print_job(console: Console, job: Job) -> None:
     def show(*windows: Window) -> str:
-        length = len(job.config.model.layout)
-        return listing((f"{each.season - length + 1}-{each.season}→{each.season + 1}" for each in windows), 4)
+        length = model.history if model.reads_pairs else len(model.layout)
+        spans = ((max(each.season - length, 0) + 1, each.season) for each in windows)
+        return listing(
+            (f"{f'{first}-' * (first < last)}{last}→{last + 1}" for first, last in dict.fromkeys(spans)), 4
+        )
 
-    task = job.task
-    inputs = "" if job.config.model.name == "table" else f" from {listing(task.inputs)}"
+    task, model = job.task, job.config.model
+    inputs = "" if model.name == "table" else f" from {listing(task.inputs)}"
     console.print(f"\nPredicting {listing(task.targets)}{inputs}.")
-    if not all(map(job.store.outline.is_timeless, task.targets)):
+    for target, stand_ins in task.stand_ins.items():
+        state = "has no links to be judged on" if target in job.store.outline.contexts else "is a new market"
+        how = (
+            "leaving out one input at a time"
+            if len(task.inputs) > 1
+            else "predicting the one input from its past"
+        )
+        console.print(f"{target} {state}. The model trains and validates by {how}: {listing(stand_ins)}.")
+    if any(isinstance(label.season, int) for label in task.validation.labels):
         seasonal = task.test and task.test.season > task.validation.season
         test = (
             f"test {show(task.test)}"
@@ -84,7 +103,7 @@ def print_job(console: Console, job: Job) -> None:
         if unjudged := [label.context for label in window.labels if label not in job.store.outline.linked]:
             console.print(f"No {split} links, and so no such figures, for {listing(unjudged, 6)}.")
     if job.features and job.featureless:
-        instead = "zeros" if ALL_TYPES in job.features else "learnable embeddings"
+        instead = "zeros" if ALL_TYPES in job.features or model.reads_pairs else "learnable embeddings"
         console.print(
             f"{job.featureless:,} of the {job.store.nodes:,} products have no features, and get {instead}."
         )
@@ -108,18 +127,36 @@ def print_summary(console: Console, summary: Mapping[str, Any]) -> None:
     for split in summary["baselines"]:
         season = f", season {summary['seasons'][split]}" if split in summary["seasons"] else ""
         for subject, scorers in scorers_of(summary, split, MOST_TABLES).items():
-            rows = [
-                [scorer_name(scorer, summary), *(f"{value:.4f}" for value in figures.values())]
-                for scorer, figures in scorers.items()
-            ]
-            title = f"{split.capitalize()}: {subject}{season}, weights of step {summary['step']}"
-            print_table(console, title, ["", *map(heading, scorers["model"])], rows)
+            judged = subject_name(summary, split, subject)
+            title = f"{split.capitalize()}: {judged}{season}, weights of step {summary['step']}"
+            for place, metrics in enumerate(metric_tables(scorers["model"])):
+                rows = [
+                    [scorer_name(scorer, summary), *(f"{figures[name]:.4f}" for name in metrics)]
+                    for scorer, figures in scorers.items()
+                ]
+                print_table(console, "" if place else title, ["", *map(heading, metrics)], rows)
+    console.print()
+    for remark in remarks(summary):
+        console.print(plain(remark))
 
 
 def print_recommendations(console: Console, title: str, lists: pl.DataFrame) -> None:
-    """`lists` has the columns `src,dst,rank,score,src_name,dst_name`."""
+    """`lists` is as `Forecast.recommend` or `Forecast.complete` gives it."""
     rows = [
-        [f"{src} {src_name or ''}" if rank == 1 else "", str(rank), f"{dst} {dst_name or ''}", f"{score:.3f}"]
-        for src, dst, rank, score, src_name, dst_name in lists.iter_rows()
+        [
+            "" if row["rank"] > 1 else row.get("basket") or f"{row['src']} {row['src_name'] or ''}",
+            str(row["rank"]),
+            f"{row['dst']} {row['dst_name'] or ''}",
+            f"{row['score']:.3f}",
+            *([row["reasons"]] if "reasons" in row else []),
+        ]
+        for row in lists.iter_rows(named=True)
     ]
-    print_table(console, title, ["product", "", "partner", "score"], rows, text_columns=(0, 2))
+    header = [
+        "basket" if "basket" in lists else "product",
+        "",
+        "partner",
+        "score",
+        *["bought together in"] * ("reasons" in lists),
+    ]
+    print_table(console, title, header, rows, text_columns=(0, 2, 4))

@@ -20,12 +20,15 @@ class StepRecord:
     step: int
     figures: Mapping[str, float]  # the losses, the links, the learning rate and the seconds by activity
     seconds: float
+    refit: bool = False
     coefficients: Mapping[str, float] = field(default_factory=dict)  # by input context
     validation: Validation | None = None
     peak_gib: float | None = None  # of the rank that needed the most; measured with each validation
 
     def line(self) -> str:
         record: dict[str, Any] = {"step": self.step, **self.figures, "step_seconds": self.seconds}
+        if self.refit:
+            record["refit"] = True
         if self.validation:
             record |= {
                 "validation": self.validation.by_target,

@@ -1,16 +1,56 @@
 """Says in words how a model did against the baselines."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-_HEADINGS = {"roc_auc": "ROC-AUC", "average_precision": "AP", "mrr": "MRR", "filtered_mrr": "filtered MRR"}
+from good_dist.metrics.bootstrap import LEVEL
+from good_sharding.errors import listing
+
+_WORDS = {
+    "roc_auc": "ROC-AUC",
+    "average_precision": "AP",
+    "mrr": "MRR",
+    "ndcg": "NDCG",
+    "new_pair": "new-pair",
+    "_": " ",
+}
 _SCORERS = {"co_purchase_count": "co-purchase count"}
 _DECISIVE = ("ndcg", "roc_auc", "filtered_mrr")
+_HARDER = ("matched", "new_pair", "rare", "coverage")
 
 
 def heading(metric: str) -> str:
-    return _HEADINGS.get(metric, metric.replace("ndcg", "NDCG"))
+    for word, shown in _WORDS.items():
+        metric = metric.replace(word, shown)
+    return metric
+
+
+def metric_tables(metrics: Collection[str]) -> list[list[str]]:
+    """The usual metrics, and then the harder ones."""
+    return [[name for name in metrics if name.startswith(_HARDER) == harder] for harder in (False, True)]
+
+
+def subject_name(summary: Mapping[str, Any], split: str, target: str) -> str:
+    stand_ins = summary["stand_ins"][split].get(target)
+    return f"{listing(stand_ins)}, standing in for {target}" if stand_ins else target
+
+
+def remarks(summary: Mapping[str, Any]) -> list[str]:
+    """What the figures and the forecast rest on."""
+    uses = [
+        f"{use} ({listing(f'{target}: {seasons}' for target, seasons in by_target.items())})"
+        for use, by_target in summary["own_history"].items()
+        if by_target
+    ]
+    own = f"Seasons of a target's own history were used in: {', '.join(uses)}."
+    step, final = summary["step"], summary["forecast_step"]
+    return [
+        own if uses else "No target's own history was used.",
+        "The forecast has the same weights, which have not learned from the held-out links."
+        if final == step
+        else f"The forecast has the weights of step {final}, which also learned from the held-out seasons.",
+    ]
 
 
 def scorer_name(scorer: str, summary: Mapping[str, Any]) -> str:
@@ -25,14 +65,21 @@ class Lead:
     model: float
     baseline: str
     rival: float
+    interval: list[float] | None  # of the lead
 
     @property
     def loses(self) -> bool:
         return self.model < self.rival
 
     def __str__(self) -> str:
-        verb = "loses to" if self.loses else "beats" if self.model > self.rival else "ties with"
-        return f"{verb} {self.baseline} on {heading(self.metric)} ({self.model:.4f} against {self.rival:.4f})"
+        verb, figures = "loses to" if self.loses else "beats", f"{self.model:.4f} against {self.rival:.4f}"
+        if self.interval:
+            figures += (
+                f"; {LEVEL:.0%} interval of the lead {self.interval[0]:+.4f} to {self.interval[1]:+.4f}"
+            )
+        if not self.loses and (self.model == self.rival or (self.interval and self.interval[0] <= 0)):
+            verb = "is not clearly ahead of"
+        return f"{verb} {self.baseline} on {heading(self.metric)} ({figures})"
 
 
 @dataclass(frozen=True)
@@ -74,6 +121,14 @@ def verdicts(summary: Mapping[str, Any], most: int) -> list[Verdict]:
         leads = []
         for metric in (name for start in _DECISIVE for name in scorers["model"] if name.startswith(start)):
             rival, best = max((scorers[name][metric], name) for name in scorers if name != "model")
-            leads.append(Lead(metric, scorers["model"][metric], scorer_name(best, summary), rival))
-        found.append(Verdict(summary["model"], split, target, sorted(leads, key=lambda lead: not lead.loses)))
+            interval = summary["leads"][split].get(target, {}).get(metric, {}).get("interval")
+            leads.append(Lead(metric, scorers["model"][metric], scorer_name(best, summary), rival, interval))
+        found.append(
+            Verdict(
+                summary["model"],
+                split,
+                subject_name(summary, split, target),
+                sorted(leads, key=lambda lead: not lead.loses),
+            )
+        )
     return sorted(found, key=lambda verdict: not verdict.loses)

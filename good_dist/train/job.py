@@ -5,11 +5,12 @@ from contextlib import ExitStack
 import polars as pl
 from rich.console import Console
 
+from good_dist.checkpoint.progress import Progress
 from good_dist.checkpoint.run import RunFolder
+from good_dist.checkpoint.state import load_checkpoint
 from good_dist.data.job import Job
 from good_dist.evaluate.evaluator import Evaluator
 from good_dist.evaluate.insights import insights
-from good_dist.parallel.batches import Batches
 from good_dist.parallel.memory import keep_freed_memory
 from good_dist.parallel.stores import make_parts, open_sampler
 from good_dist.parallel.worker import Worker
@@ -44,23 +45,29 @@ def run_job(job: Job, world: World, console: Console) -> int:
         evaluator = Evaluator(worker)
         with open_sampler(worker, parts) as sampler:
             try:
-                best = train(worker, Batches(worker, sampler), evaluator, run, console, wandb.log_step)
+                progress = train(worker, sampler, evaluator, run, console, wandb.log_step)
             except Stopped as stopped:
                 console.print("Saved and stopped, as asked. The same command resumes the run.")
                 return stopped.status
-        _conclude(worker, evaluator, best, run, console, wandb)
+        _conclude(worker, evaluator, progress, run, console, wandb)
         world.barrier()
     return 0
 
 
 def _conclude(
-    worker: Worker, evaluator: Evaluator, best: int, run: RunFolder, console: Console, wandb: WandbRun
+    worker: Worker,
+    evaluator: Evaluator,
+    progress: Progress,
+    run: RunFolder,
+    console: Console,
+    wandb: WandbRun,
 ) -> None:
-    job, summary = worker.job, evaluator.summary(best)
+    job, summary = worker.job, evaluator.summary(progress)
     reports.print_summary(console, summary)
     if not job.config.run.validation_only:
-        details, forecast = insights(job, evaluator), make_forecast(worker)
-        if worker.world.leads:
+        details = insights(job, evaluator)
+        load_checkpoint(run.checkpoint(progress.final), worker)
+        if forecast := make_forecast(worker):
             save_forecast(forecast, run.forecast)
             sample = sample_lists(job, forecast)
             write_json(run.insights, details | {"sample": sample.to_dicts()})

@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from good_dist.checkpoint.progress import Progress
+from good_dist.checkpoint.progress import Budget, Progress
 from good_dist.evaluate.evaluator import Evaluator
 from good_dist.parallel.batches import Batches
 from good_dist.parallel.engine import Engine
 from good_dist.parallel.memory import peak_gib
+from good_dist.parallel.queries import QueryBatches
 from good_dist.parallel.worker import Worker
 from good_dist.tracking.steps import StepRecord
 from good_dist.tracking.tracker import Tracker
@@ -21,27 +22,32 @@ from good_sharding.errors import UserError
 @dataclass(frozen=True)
 class Loop:
     worker: Worker
-    batches: Batches
+    budget: Budget
     evaluator: Evaluator
     track: Tracker
     save: Callable[[Engine, Progress], None]
     stop_request: Callable[[], Stopped | None]
 
-    def fit(self, engine: Engine, progress: Progress) -> None:
+    def fit(self, engine: Engine, batches: Batches | QueryBatches, progress: Progress) -> None:
         """Train one phase. Every rank sees the same figures, so all take the same decisions."""
-        settings, phases = self.worker.job.config.train, len(self.worker.phases)
-        inputs = self.worker.job.task.inputs
-        steps = progress.last_step(settings, phases) - progress.start
-        while not progress.finished(settings, phases):
+        settings, inputs = self.worker.job.config.train, self.worker.job.task.inputs
+        steps = progress.last_step(self.budget) - progress.start
+        while not progress.finished(self.budget):
             step, start = progress.advance(), time.perf_counter()
-            rate = learning_rate(settings, step, steps)
-            figures, q = engine.step(self.batches.of_step(step), rate)
-            record = StepRecord(progress.step, figures | {"learning_rate": rate}, time.perf_counter() - start)
+            rate = learning_rate(settings, step, steps, progress.refitting)
+            figures, q = engine.step(batches.of_step(step), rate)
+            record = StepRecord(
+                progress.step,
+                figures | {"learning_rate": rate},
+                time.perf_counter() - start,
+                progress.refitting,
+            )
             record.coefficients = dict(zip(inputs, q, strict=True)) if len(q) == len(inputs) else {}
             if not math.isfinite(loss := figures["loss"]):
                 raise UserError(f"The loss became {loss} at step {progress.step}. Lower train.learning_rate.")
 
-            if (in_turn := step % settings.validate_every == 0) or step == steps:
+            in_turn = step % settings.validate_every == 0
+            if (in_turn or step == steps) and not progress.refitting:
                 engine.settle()
                 record.validation, record.peak_gib = self.evaluator.validate(), peak_gib(self.worker.world)
                 progress.record(record.validation.score, in_turn)
@@ -49,7 +55,7 @@ class Loop:
 
             stopped = self.stop_request()
             due = progress.step == progress.best_step or progress.step % settings.checkpoint_every == 0
-            if due or stopped or progress.finished(settings, phases):
+            if due or stopped or progress.finished(self.budget):
                 self.save(engine, progress)
             if stopped:
                 raise stopped

@@ -6,13 +6,14 @@ from functools import partial
 from rich.console import Console
 
 from good_dist.checkpoint.history import discard_after, latest_progress, prune
-from good_dist.checkpoint.progress import Progress
+from good_dist.checkpoint.progress import Budget, Progress
 from good_dist.checkpoint.run import RunFolder
 from good_dist.checkpoint.state import load_checkpoint, read_progress, save_checkpoint
 from good_dist.checkpoint.warm_start import warm_start
 from good_dist.evaluate.evaluator import Evaluator
-from good_dist.parallel.batches import Batches
+from good_dist.parallel.batches import Batches, Sampler
 from good_dist.parallel.engine import DdpEngine, Engine
+from good_dist.parallel.queries import QueryBatches
 from good_dist.parallel.worker import Worker
 from good_dist.parallel.zero import ZeroEngine
 from good_dist.tracking.tracker import Tracker, track
@@ -24,50 +25,65 @@ ENGINES = {"ddp": DdpEngine, "deepspeed": ZeroEngine}
 
 
 def train(
-    worker: Worker, batches: Batches, evaluator: Evaluator, run: RunFolder, console: Console, log: Tracker
-) -> int:
-    """The worker ends with the best model, whose step is returned."""
-    config, world, phases = worker.job.config, worker.world, len(worker.phases)
-    settings, progress, optimisers = config.train, _resume_point(worker, run), None
+    worker: Worker, sampler: Sampler, evaluator: Evaluator, run: RunFolder, console: Console, log: Tracker
+) -> Progress:
+    """Return how the run ended, which names the checkpoints to judge and to forecast with."""
+    job, world, settings = worker.job, worker.world, worker.job.config.train
+    budget = Budget(settings.max_steps, settings.patience, len(worker.phases), job.refit_steps)
+    progress, optimisers = _resume_point(worker, run, budget), None
     if progress.step:
         optimisers = load_checkpoint(run.checkpoint(progress.step), worker)
         console.print(f"Resuming after step {progress.step}.")
     else:
-        for phase in sorted({0, phases - 1}, reverse=True):  # a bad train.start_from must show at once
+        for phase in sorted({0, budget.phases - 1}, reverse=True):  # a bad train.start_from must show at once
             _begin(worker, phase, console)
 
     with (
         track(console, run.metrics, progress.step, settings, log)
         if world.leads
         else nullcontext(log) as tracker,
-        stop_requests(world, config.run.stop_file) as stop_request,
+        stop_requests(world, job.config.run.stop_file) as stop_request,
     ):
-        loop = Loop(worker, batches, evaluator, tracker, partial(_save, worker, run), stop_request)
+        loop = Loop(worker, budget, evaluator, tracker, partial(_save, worker, run), stop_request)
         while True:
             engine = ENGINES[settings.engine](worker)
             if optimisers:
                 engine.load_optimiser_state(optimisers)
-            loop.fit(engine, progress)
-            if progress.step < progress.last_step(settings, phases):
+            windows = job.task.refit if progress.refitting else job.task.training
+            loop.fit(
+                engine,
+                (QueryBatches if job.config.model.reads_pairs else Batches)(worker, sampler, windows),
+                progress,
+            )
+            if progress.step < progress.last_step(budget):
                 console.print(f"Stopped at step {progress.step}: no gain in {progress.stale} validations.")
             load_checkpoint(run.checkpoint(progress.best), worker)
-            if progress.phase == phases - 1:
-                return progress.best
-            progress, optimisers = progress.next_phase(), None
-            _hand_over(worker, progress.phase, console)
+            optimisers = None
+            if progress.phase < budget.phases - 1:
+                progress = progress.next_phase()
+                _hand_over(worker, progress.phase, console)
+            elif budget.refit_steps and not (progress.refitting or job.config.run.validation_only):
+                progress = progress.refit()
+                console.print(
+                    f"For the forecast, the weights of step {progress.best} now learn from all seasons."
+                )
+            else:
+                return progress
 
 
-def _resume_point(worker: Worker, run: RunFolder) -> Progress:
+def _resume_point(worker: Worker, run: RunFolder, budget: Budget) -> Progress:
     """The leader checks the files, and the other ranks take its word."""
     world, progress = worker.world, Progress()
     if world.leads:
         progress = latest_progress(run)
+        if progress.refitting and not (before := latest_progress(run, progress.start)).finished(budget):
+            progress = before  # it has been given more steps or patience, so the refit comes later
         discard_after(run, progress.step)
     if not (step := world.agree(progress.step)):
         return progress
     has_best, progress = world.agree(progress.best_step), read_progress(run.checkpoint(step))
     progress = progress if has_best else progress.without_best()
-    if progress.phase < len(worker.phases) - 1 and worker.job.config.train.max_steps <= step:
+    if progress.phase < budget.phases - 1 and budget.max_steps - budget.refit_steps <= step:
         raise UserError(f"The run is at step {step} with a phase to come. Raise train.max_steps.")
     return progress
 

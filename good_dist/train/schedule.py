@@ -12,9 +12,14 @@ DECAYS: dict[str, Callable[[float], float]] = {
 }
 
 
-def learning_rate(settings: Train, step: int, steps: int) -> float:
-    """For step 1 to `steps` of a phase: a linear rise, and then the decay towards 0."""
+def learning_rate(settings: Train, step: int, steps: int, refitting: bool = False) -> float:
+    """For step 1 to `steps` of a phase: a linear rise, and then the decay towards 0.
+
+    A refit has no validation to pick its best step, so it always settles by a linear decay.
+    """
     warmup = settings.warmup_steps
     if step <= warmup:
         return settings.learning_rate * (step / warmup)
-    return settings.learning_rate * DECAYS[settings.schedule]((step - warmup - 1) / (steps - warmup))
+    return settings.learning_rate * DECAYS["linear" if refitting else settings.schedule](
+        (step - warmup - 1) / (steps - warmup)
+    )

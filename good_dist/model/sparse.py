@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,18 @@ class Sparse:
     columns: Tensor  # [entries] int32
     values: Tensor | None  # [entries]; None is all ones
     width: int
+
+    @classmethod
+    def of(cls, matrix: "csr_array", device: torch.device) -> "Sparse":
+        offsets, columns = (
+            torch.tensor(each, dtype=torch.int32, device=device) for each in (matrix.indptr, matrix.indices)
+        )
+        values = (
+            None
+            if (matrix.data == 1).all()
+            else torch.tensor(matrix.data, dtype=torch.float32, device=device)
+        )
+        return cls(offsets, columns, values, matrix.shape[1])
 
     @classmethod
     def selection(cls, columns: Tensor, width: int) -> "Sparse":
@@ -40,6 +55,18 @@ class Sparse:
         product: Tensor = _Product.apply(dense, self)
         return product
 
+    def entries(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """For each entry of `rows`: its row's place in `rows`, and its own in `columns`."""
+        starts = self.offsets.index_select(0, rows)
+        lengths = self.offsets.index_select(0, rows + 1) - starts
+        place, skipped = (
+            torch.repeat_interleave(lengths),
+            starts + lengths - lengths.cumsum(0, dtype=torch.int32),
+        )
+        return place, skipped.index_select(0, place).add_(
+            torch.arange(len(place), dtype=torch.int32, device=rows.device)
+        )
+
     @cached_property
     def transposed(self) -> "Sparse":
         rows = torch.repeat_interleave(self.offsets.diff(), output_size=len(self.columns))
@@ -51,7 +78,7 @@ class Sparse:
 
     def times(self, dense: Tensor) -> Tensor:
         """The product, outside autograd."""
-        if not len(self.columns):
+        if not len(self.columns) or not dense.shape[1]:
             return dense.new_zeros(len(self.offsets) - 1, dense.shape[1])
         weights = None if self.values is None else self.values.to(dense.dtype)
         return F.embedding_bag(

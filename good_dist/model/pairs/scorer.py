@@ -1,0 +1,142 @@
+"""good-pairs at inference: plain tensors for one target, and the bags to count evidence from."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from good_dist.model.pairs.bags import Bags, Meetings
+from good_dist.model.pairs.batch import BANDS
+from good_dist.model.pairs.decoder import End, band_norms, pair_logits
+from good_dist.model.scorers import Scorer
+
+TILE = 2**14  # pairs computed at once, so that they stay in the cache
+EXACT_NODES = 16_384  # up to this many, every node is scored for every query
+SHORTLIST, SHORTLIST_PER_PLACE = 2048, 20
+SAMPLED_QUERIES = 48
+MEETING_BONUS = 3.0
+UNRANKED = -1e9
+
+
+@dataclass(frozen=True)
+class PairScorer(Scorer):
+    ends: Tensor  # [N, sides, W]
+    positions: Tensor  # [N, R]
+    pair_weights: Tensor  # [K, G]
+    weights: Mapping[str, Tensor]
+    bags: Bags
+    own: Tensor | None = None  # the nodes whose bags are here, ascending, unless all are
+
+    @property
+    def device(self) -> torch.device:
+        return self.ends.device
+
+    def pairs(self, src: Tensor, dst: Tensor) -> Tensor:
+        counts = self.meetings(src, dst).counts(self.pair_weights)
+        return self._logits(src, dst[:, None], counts[..., None], incoming=False)[:, 0]
+
+    def meetings(self, src: Tensor, dst: Tensor) -> Meetings:
+        queries, query = src.unique(return_inverse=True)
+        return self.bags.meetings(self._rows(queries), query, dst)
+
+    def catalogue(self, queries: Tensor, incoming: bool = False) -> Tensor:
+        nodes, weights, logits = len(self.positions), self._weighing(incoming), []
+        for some in queries.split(max(min(16 * self._tile // nodes, 64), 1)):
+            counts = self.bags.all_meetings(self._rows(some)).counts(weights)
+            logits.append(self._scan(some, counts.unflatten(1, (len(some), nodes)), incoming))
+        return torch.cat(logits)
+
+    def leaders(
+        self, queries: Tensor, restrict: Callable[[Tensor], Tensor], top: int, incoming: bool = False
+    ) -> Tensor:
+        """On a large catalogue, a linear guess draws up a shortlist, and only that is scored."""
+        length = max(SHORTLIST, SHORTLIST_PER_PLACE * top)
+        if len(self.positions) <= max(EXACT_NODES, 4 * length):
+            return super().leaders(queries, restrict, top, incoming)
+        guesses = restrict(self._guess(queries, incoming))
+        best, shortlist = guesses.topk(length, sorted=False)
+        query = torch.arange(len(queries), device=self.device).repeat_interleave(length)
+        counts = self.bags.meetings(self._rows(queries), query, shortlist.flatten()).counts(
+            self._weighing(incoming)
+        )
+        logits = self._logits(queries, shortlist, counts.unflatten(1, shortlist.shape), incoming)
+        return guesses.clamp_(max=UNRANKED).scatter_(1, shortlist, logits.where(best.isfinite(), -torch.inf))
+
+    def _guess(self, queries: Tensor, incoming: bool) -> Tensor:
+        """[Q, N]: how good a partner each node is in general, how like the query, and how often with it."""
+        prior, slope = self._fitted_guess[incoming]
+        guesses = torch.addmm(prior, self._directions[queries], self._directions.T, alpha=slope)
+        meetings = self.bags.all_meetings(self._rows(queries))
+        counts = meetings.counts(self.pair_weights.sum(0, keepdim=True))[0]
+        met, flat = meetings.pair, guesses.view(-1)
+        flat[met] = flat[met] + MEETING_BONUS * counts[met].log1p()
+        return guesses
+
+    @cached_property
+    def _fitted_guess(self) -> list[tuple[Tensor, float]]:
+        """For each direction, from the scores that a few queries would give if they had met nobody."""
+        nodes = len(self.positions)
+        sample = self._by_sales
+        never, fitted = self.ends.new_zeros(len(self.pair_weights), 1, nodes), []
+        for incoming in (False, True)[: self.ends.shape[1]]:
+            logits = torch.cat([self._scan(query, never, incoming) for query in sample.split(1)])
+            logits -= logits.topk(SHORTLIST).values.mean(1, keepdim=True)
+            likeness = self._directions[sample] @ self._directions.T
+            strong = logits.mean(0).topk(2 * SHORTLIST).indices
+            x, y = (each[:, strong] - each[:, strong].mean(0) for each in (likeness, logits))
+            slope = float((x * y).sum() / x.square().sum().clamp(min=1e-12))
+            fitted.append(((logits - slope * likeness).mean(0), slope))
+        return fitted * 2
+
+    @cached_property
+    def _directions(self) -> Tensor:
+        placed, content = self.positions[:, : BANDS[-1]], self.positions[:, BANDS[-1] :]
+        return torch.cat([placed / band_norms(placed)[:, -1:], content / 2], dim=1)
+
+    @property
+    def _by_sales(self) -> Tensor:
+        """A few nodes, from the best sellers to the worst."""
+        order: Tensor = self.ends[:, 0, 0].argsort(stable=True)
+        return order[:: len(order) // SAMPLED_QUERIES]
+
+    def _logits(self, queries: Tensor, partners: Tensor, counts: Tensor, incoming: bool) -> Tensor:
+        size, logits = max(self._tile // partners.shape[1], 1), []
+        for some, own, counted in zip(
+            queries.split(size), partners.split(size), counts.split(size, 1), strict=True
+        ):
+            far = End.of(self.ends[:, 0 if incoming else -1], self.positions, own)
+            logits.append(pair_logits(self._near(some, incoming), far, counted, self.weights))
+        return torch.cat(logits)
+
+    def _near(self, queries: Tensor, incoming: bool) -> End:
+        return End.of(self.ends[:, -1 if incoming else 0], self.positions, queries[:, None])
+
+    def _scan(self, queries: Tensor, counts: Tensor, incoming: bool) -> Tensor:
+        """Against every node."""
+        near, width = self._near(queries, incoming), max(self._tile // max(len(queries), 1), 1)
+        far = self._channels[0 if incoming else -1, :, None]
+        tiles = zip(
+            far.split(width, 2), self.positions[None].split(width, 1), counts.split(width, 2), strict=True
+        )
+        return torch.cat(
+            [pair_logits(near, End(v, placed), each, self.weights) for v, placed, each in tiles], dim=1
+        )
+
+    def _weighing(self, incoming: bool) -> Tensor:
+        """Seen from its dst, a directed edge lies in the twin of its group."""
+        if incoming and self.ends.shape[1] > 1:
+            return self.pair_weights.unflatten(1, (-1, 2)).flip(2).flatten(1)
+        return self.pair_weights
+
+    def _rows(self, node_ids: Tensor) -> Tensor:
+        return node_ids if self.own is None else torch.searchsorted(self.own, node_ids.contiguous())
+
+    @cached_property
+    def _channels(self) -> Tensor:
+        return self.ends.permute(1, 2, 0).contiguous()
+
+    @property
+    def _tile(self) -> int:
+        return TILE * (64 if self.ends.is_cuda else 1)  # a GPU gains more from fewer launches

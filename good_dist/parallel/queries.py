@@ -1,0 +1,148 @@
+"""The batches of good-pairs: query nodes, each with some of its links and some random partners.
+
+A query is drawn by all ranks and falls to its owner, who has its links and its bags.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from good_dist.data.job import Job
+from good_dist.data.windows import Window
+from good_dist.model.batch import NodeInputs
+from good_dist.model.pairs.batch import Queries, QueryBatch
+from good_dist.model.sparse import Sparse
+from good_dist.parallel import keyed
+from good_dist.parallel.batches import Sampler
+from good_dist.parallel.cells import contains
+from good_dist.parallel.worker import Worker
+from good_sharding.snapshots import Snapshot
+
+LINKS, RANDOM_PARTNERS = 8, 56  # of each query
+LINKED_QUERIES = 0.8  # the share drawn from the nodes with links. The rest teach which nodes have none
+POPULAR_PARTNERS = 0.5  # the share drawn by degree
+POSING = 0.08  # with content features, the share of nodes that pose as never sold in a step
+FADING = 0.6  # a window's weight against that of the next season's
+FEW_LINKS = 300  # a window with this many has half the weight
+MOST_WINDOWS = 32
+
+
+class QueryBatches:
+    """A batch is of one window, which is drawn by `window_shares`."""
+
+    def __init__(self, worker: Worker, sampler: Sampler, windows: Sequence[Window]) -> None:
+        self._worker, self._config, self._sampler = worker, worker.job.config, sampler
+        shares = window_shares(worker.job, windows)
+        self._windows, self._shares = list(shares), np.cumsum(list(shares.values()))
+        self._labels = cache(lambda snapshot: _Labels(worker, snapshot))
+
+    def of_step(self, step: int) -> Iterator[QueryBatch]:
+        count = self._config.train.accumulation
+        return (self[(step - 1) * count + number] for number in range(1, count + 1))
+
+    def __getitem__(self, number: int) -> QueryBatch:
+        worker, settings = self._worker, self._config.train
+        # Multiples of the golden ratio visit the windows more evenly than chance would.
+        point = (number * (math.sqrt(5) - 1) / 2 + keyed.key(settings.seed, "windows") / 2**63) % 1
+        window = self._windows[int(np.searchsorted(self._shares, point * self._shares[-1]))]
+        key, labels = keyed.key(settings.seed, "step", number), self._labels(window.labels[0])
+
+        def remembered(node_ids: Tensor) -> Tensor:
+            return keyed.uniform(keyed.key(key, "posing"), node_ids) >= POSING * bool(worker.job.features)
+
+        everyones = labels.queries(math.ceil(settings.batch_links / settings.accumulation / LINKS), key)
+        places, rows = worker.ownership.rows_of(everyones)
+        src = everyones[places]
+        dst, stands_for = labels.partners(places, rows, key)
+        query = torch.arange(len(src), device=src.device).repeat_interleave(dst.shape[1])
+        meetings = worker.evidence.bags(window).meetings(rows, query, dst.flatten())
+
+        sight = worker.evidence.sight(
+            window, remembered(worker.ownership.node_ids) if worker.job.features else None
+        )
+        inputs, node_ids = NodeInputs(worker.inputs.embeddings, []), torch.cat([src, dst.flatten()])
+        ends = self._sampler.sample_ends(
+            inputs, worker.towers(window), node_ids, self._config.graph.fanout, key
+        )
+        src_rows, dst_rows = ends.places.long().split([len(src), dst.numel()])
+        queries = Queries(
+            src_rows,
+            dst_rows.view(dst.shape),
+            meetings,
+            LINKS,
+            stands_for * remembered(dst),
+            remembered(src) / labels.query_chances[src].float(),
+            LINKS * int(labels.degrees[everyones].count_nonzero()),
+        )
+        return QueryBatch(ends.graph, ends.fetch, sight, queries, keyed.key(key, "q"))
+
+
+def window_shares(job: Job, windows: Sequence[Window]) -> dict[Window, float]:
+    """The left-out inputs get `train.input_share` between them. Old or nearly empty windows get little."""
+    latest, share = max(window.season for window in windows), job.config.train.input_share
+    shares: dict[Window, float] = {}
+    for of_targets, total in ((True, 1 - share), (False, share)):
+        kind = [each for each in windows if (each.labels[0].context in job.task.targets) == of_targets]
+        links = np.array([job.store.census[each.labels[0]].edges for each in kind])
+        recency = FADING ** np.array([latest - each.season for each in kind]) + 1e-12
+        weights = recency * links / (links + FEW_LINKS)
+        most = max(MOST_WINDOWS // 2, 4 * len(job.task.targets) * of_targets)
+        heaviest = np.sort(np.argsort(-weights, kind="stable")[:most])
+        shares |= {
+            kind[place]: (total + 1e-12) * weights[place] / recency[heaviest].sum() for place in heaviest
+        }
+    return shares
+
+
+class _Labels:
+    """One snapshot's links: every node's degree, and the own nodes' rows."""
+
+    def __init__(self, worker: Worker, snapshot: Snapshot) -> None:
+        store, self._ownership, device = worker.job.store, worker.ownership, worker.world.device
+        self._directed = store.outline.directed
+        links = Sparse.of(store.rows([snapshot], self._ownership.own, "out"), device)
+        self._offsets = links.offsets.long()
+        self._cells = torch.repeat_interleave(self._offsets.diff()) * store.nodes + links.columns
+        self.degrees, incoming = (
+            torch.from_numpy(store.degrees([snapshot], side)).to(device) for side in ("out", "in")
+        )
+        linked = self.degrees.sign()
+        self.query_chances = LINKED_QUERIES * linked / linked.sum() + (1 - LINKED_QUERIES) / store.nodes
+        self._partner_chances = (
+            POPULAR_PARTNERS * incoming / incoming.sum() + (1 - POPULAR_PARTNERS) / store.nodes
+        )
+        self._query_line, self._partner_line = self.query_chances.cumsum(0), self._partner_chances.cumsum(0)
+
+    def queries(self, count: int, key: int) -> Tensor:
+        return _draw(
+            self._query_line, keyed.key(key, "queries"), torch.arange(count, device=self.degrees.device)
+        )
+
+    def partners(self, places: Tensor, rows: Tensor, key: int) -> tuple[Tensor, Tensor]:
+        """For the queries at these places of the batch, which are these own rows. See `Queries`."""
+        nodes, src = self._ownership.nodes, self._ownership.node_ids[rows, None]
+        slots = places[:, None] * (LINKS + RANDOM_PARTNERS) + torch.arange(
+            LINKS + RANDOM_PARTNERS, device=rows.device
+        )
+        degrees = self.degrees[src].long()
+        picks = self._offsets[rows, None] + keyed.noise(
+            keyed.key(key, "links"), slots[:, :LINKS]
+        ) % degrees.clamp(min=1)
+        linked = src.repeat(1, LINKS)
+        linked[degrees[:, 0] > 0] = self._cells[picks[degrees[:, 0] > 0]] % nodes
+        random = _draw(self._partner_line, keyed.key(key, "partners"), slots[:, LINKS:])
+        is_free = ~contains(self._cells, rows[:, None] * nodes + random) & ((random != src) | self._directed)
+        stands_for = (
+            (degrees / LINKS).expand(-1, LINKS),
+            is_free / (self._partner_chances[random] * RANDOM_PARTNERS),
+        )
+        return torch.cat([linked, random], dim=1), torch.cat(stands_for, dim=1).float()
+
+
+def _draw(line: Tensor, key: int, slots: Tensor) -> Tensor:
+    """A node for each slot, by chances whose running sum is `line`."""
+    return torch.searchsorted(line[:-1], keyed.noise(key, slots).double() / 2**63)
