@@ -18,6 +18,7 @@ from good_dist import cli
 JOB = [
     "data.source=synthetic",
     "data.synthetic={nodes: 725490, edges: 67261130, features: 256}",
+    "model.name=good",
     "train.batch_links=1024",
     "train.max_steps=2",
     "evaluation.max_queries=16",

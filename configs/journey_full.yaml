@@ -5,5 +5,3 @@ data:
     min_baskets: 0
 task:
   targets: [small]
-train:
-  batch_links: 65536

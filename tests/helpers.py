@@ -26,18 +26,21 @@ from good_dist.tracking.steps import read_steps
 ROOT = Path(__file__).parent.parent
 ODD_IDS = ["00123", "123", "85123A", "NA", "1e5", "a.b"]
 SMALL_MODEL = [
+    "model.name=good",
     "model.blocks=[[24, 12], [16], [12]]",
     "model.embedding_width=16",
     "model.head_width=16",
     "train.precision=fp32",
 ]
-SMALL_JOB = [
+SMALL_GRAPH = [
     "data.source=synthetic",
     "data.synthetic={nodes: 300, edges: 36000, community_size: 30}",
     "train.batch_links=512",
     "graph.fanout=3",
-    *SMALL_MODEL,
 ]
+SMALL_JOB = [*SMALL_GRAPH, *SMALL_MODEL]
+SMALL_PAIRS = ["train.batch_links=256", "graph.fanout=3", "train.precision=fp32", "train.validate_every=10"]
+SHOP = ["data.source=log.csv", "task.targets=north", *SMALL_PAIRS]
 EVERY_SAMPLER = "negatives.mix={uniform: 1, popularity: 1, corrupted: 1, in-batch: 1, returns: 1}"
 
 

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from good_dist.metrics.pooled import pooled_metrics
-from good_dist.metrics.ranking import ranking_sums
+from good_dist.metrics.bootstrap import interval, resampled_means
+from good_dist.metrics.pooled import placements, pooled_metrics
+from good_dist.metrics.ranking import ranking_figures
 
 
 def scored(most):
@@ -43,12 +44,34 @@ def test_ranking_metrics_average_over_every_way_to_break_the_ties(sample, top):
         np.mean([sum(order[:top]) / sum(labels) for order in orders]),
         1 / np.mean([order.index(True) + 1 for order in orders]),
     ]
-    assert ranking_sums(
-        torch.tensor([scores]).float(), torch.tensor([labels]), top
-    ).tolist() == pytest.approx(expected)
+    assert ranking_figures(torch.tensor([scores]).float(), torch.tensor([labels]), top)[
+        0
+    ].tolist() == pytest.approx(expected)
 
 
 def test_a_constant_scorer_gets_chance_and_the_middle_rank():
     relevant = torch.eye(9, dtype=torch.bool)
     assert pooled_metrics(torch.zeros(81), relevant.flatten(), 0)["roc_auc"] == 0.5
-    assert ranking_sums(torch.zeros(9, 9), relevant, 3)[1:].tolist() == pytest.approx([9 * 3 / 9, 9 / 5])
+    assert ranking_figures(torch.zeros(9, 9), relevant, 3)[4, 1:].tolist() == pytest.approx([3 / 9, 1 / 5])
+
+
+@given(scored(40))
+def test_the_mean_placement_of_either_kind_is_roc_auc(sample):
+    scores, labels = map(torch.tensor, sample)
+    shares = placements(scores, labels)
+    assert [shares[labels].mean(), shares[~labels].mean()] == pytest.approx(
+        [metrics.roc_auc_score(labels, scores)] * 2
+    )
+
+
+@pytest.mark.parametrize("of_pairs", [False, True])
+def test_intervals_cover_the_truth_though_pairs_share_products(of_pairs):
+    """Each product shifts the values of all its pairs, which an interval over pairs would miss."""
+    random, covered = np.random.default_rng(0), []
+    for _ in range(60):
+        shifts = random.standard_normal(80)
+        ends = random.integers(80, size=(2, 2000)) if of_pairs else np.arange(80)[None]
+        low, high = interval(resampled_means(shifts[ends].sum(0), np.zeros(ends.shape[1]), *ends)[:, 0])
+        covered.append(low < 0 < high)
+        assert high - low < 0.65 * len(ends)
+    assert np.mean(covered) >= 0.88

@@ -11,6 +11,7 @@ from helpers import SMALL_JOB, SMALL_MODEL, cli, edge_list, losses, steps, summa
 PLANTED = [
     "data.source=synthetic",
     "data.synthetic={nodes: 600, edges: 96000, community_size: 60}",
+    "model.name=good",
     "train.warmup_steps=10",
     "train.max_steps=60",
     "evaluation.max_queries=50",

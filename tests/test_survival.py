@@ -88,7 +88,7 @@ def test_an_exception_in_one_rank_ends_the_job():
         """
         import os, sys
         import good_dist.cli, good_dist.train.loop as loop
-        loop.learning_rate = lambda settings, step, steps: 0.01 / (os.environ["RANK"] == "0" or step < 3)
+        loop.learning_rate = lambda settings, step, *_: 0.01 / (os.environ["RANK"] == "0" or step < 3)
         good_dist.cli.main(["train", *sys.argv[1:]])
         """,
     )

@@ -33,7 +33,7 @@ SHOP = ["data.source=log.csv", "task.targets=north", "train.max_steps=20", *SMAL
 
 @pytest.mark.parametrize("overrides", [[], ["data.synthetic.features=16"]], ids=["embeddings", "features"])
 def test_good_learns_the_planted_signal_that_counting_misses(overrides):
-    cli("train", "data.source=synthetic", *overrides, "train.max_steps=70", "run.dir=run")
+    cli("train", "data.source=synthetic", "model.name=good", *overrides, "train.max_steps=70", "run.dir=run")
     result = summary("run")
     best_baseline = max(baseline["roc_auc"] for baseline in result["baselines"]["test"]["c4"].values())
     assert result["test"]["c4"]["roc_auc"] > max(best_baseline + 0.03, 0.85)
@@ -55,7 +55,8 @@ def test_training_stops_early_and_keeps_the_best_weights():
     best = max(validations, key=validations.get)
     assert len(steps("run")) == best + 10
     assert summary("run")["validation"]["c4"]["roc_auc"] == pytest.approx(validations[best])
-    assert figures(Evaluator(restore_run("run")[0]).summary(best)) == pytest.approx(figures(summary("run")))
+    worker, progress = restore_run("run")
+    assert figures(Evaluator(worker).summary(progress)) == pytest.approx(figures(summary("run")))
     assert "links/s" in output
     assert "\x1b" not in output
 

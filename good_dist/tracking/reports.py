@@ -147,7 +147,7 @@ def print_recommendations(console: Console, title: str, lists: pl.DataFrame) -> 
             "" if row["rank"] > 1 else row.get("basket") or f"{row['src']} {row['src_name'] or ''}",
             str(row["rank"]),
             f"{row['dst']} {row['dst_name'] or ''}",
-            f"{row['score']:.3f}",
+            f"{row['score']:{'.3f' if row['score'] >= 0.001 else '.0e'}}",
             *([row["reasons"]] if "reasons" in row else []),
         ]
         for row in lists.iter_rows(named=True)

@@ -32,12 +32,11 @@ def track(console: Console, log: Path, done: int, settings: Train, also: Tracker
         each = (time.monotonic() - start) / (record.step - done)
         left = timedelta(seconds=round(each * (max_steps - record.step)))
         status = f"step {record.step}/{max_steps}  loss {record.figures['loss']:.4f}"
-        show(
-            record.step,
-            f"{status}  {record.figures['links'] / record.seconds:,.0f} links/s  at most {left} left",
-        )
+        pace = f"{record.figures['links'] / record.seconds:,.0f} links/s  at most {left} left"
+        show(record.step, f"{status}  {pace}")
         if record.validation:
-            console.print(f"{status}  validation {heading(settings.select_by)} {record.validation.score:.4f}")
+            figure = f"validation {heading(settings.select_by)} {record.validation.score:.4f}"
+            console.print("  ".join([status, *([] if console.is_terminal else [pace]), figure]))
 
     with log.open("a") as file, progress_line(console, max_steps) as show:
         yield follow

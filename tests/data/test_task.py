@@ -6,11 +6,14 @@ from good_sharding.errors import UserError
 from good_sharding.snapshots import Outline, Snapshot
 
 
-def plan(*overrides, seasons=6, labelled=None, stub=False):
+def plan(*overrides, seasons=6, labelled=None, stub=False, model="good"):
     linked = {Snapshot(context, season) for context in ("east", "west") for season in range(seasons)}
     linked |= {Snapshot("north", season) for season in labelled or range(seasons)}
     outline = Outline(["east", "north", "west"], list(map(str, range(seasons))), frozenset(linked), stub)
-    return plan_task(load_config(None, ["data.source=x.csv", "task.targets=north", *overrides]), outline)
+    return plan_task(
+        load_config(None, ["data.source=x.csv", "task.targets=north", f"model.name={model}", *overrides]),
+        outline,
+    )
 
 
 def predicted(task):
@@ -56,3 +59,42 @@ def test_training_reads_neither_the_targets_past_nor_a_held_out_season():
 def test_an_impossible_task_is_explained(overrides, data, message):
     with pytest.raises(UserError, match=message):
         plan(*overrides, **data)
+
+
+def lessons(windows):
+    return {(each.labels[0].context, each.season) for each in windows}
+
+
+def test_good_pairs_learns_from_every_earlier_season_and_from_each_input():
+    task = plan(model="good-pairs", labelled=[3, 4, 5])
+    inputs = {(context, season) for context in ("east", "west") for season in (1, 2, 3)}
+    assert lessons(task.training) == inputs | {("north", 3)}
+    assert lessons(task.refit) - lessons(task.training) == {
+        (context, season) for context in ("east", "west", "north") for season in (4, 5)
+    }
+    for window in (*task.refit, *task.parts(task.validation), *task.parts(task.forecast)):
+        assert all(each.season < window.season for each in (*window.read, *window.past))
+        assert window.labels[0].context not in {each.context for each in (*window.read, *window.others)}
+
+
+def test_good_pairs_needs_three_seasons_and_one_of_the_target():
+    assert predicted(plan(model="good-pairs", seasons=3))[1:] == (2, None, 3)
+    assert predicted(plan(model="good-pairs", labelled=[5]))[1:] == (5, None, 6)
+    with pytest.raises(UserError, match="has 2, and training needs 3"):
+        plan(model="good-pairs", seasons=2)
+
+
+def test_a_new_market_is_validated_on_each_input_without_that_input():
+    task = plan("task.targets=south", model="good-pairs")
+    assert task.stand_ins == {"south": ["east", "north", "west"]}
+    for window, context in zip(task.parts(task.validation), task.stand_ins["south"], strict=True):
+        assert window.labels == (Snapshot(context, 4),)
+        assert context not in {each.context for each in (*window.read, *window.others, *window.own)}
+
+
+@pytest.mark.parametrize("name", ["nroth", "North", "norht", "north2", "Norway"])
+def test_a_name_like_a_contexts_is_a_new_market_only_if_the_user_insists(name):
+    settings = [f"task.targets={name}", "data.contexts={north: [Norway]}"]
+    with pytest.raises(UserError, match=r'Did you mean "north".*task.new_market=true'):
+        plan(*settings, model="good-pairs")
+    assert name in plan(*settings, "task.new_market=true", model="good-pairs").stand_ins

@@ -37,14 +37,19 @@ def test_with_all_neighbours_the_embeddings_are_the_cooperative_stores():
 
 
 def test_and_so_is_training_where_no_statistic_counts_a_node_twice():
-    """Two links a step leave a rank with none of its own."""
+    """Two links, or two queries, a step leave a rank with none of its own."""
     links = edge_list(np.random.default_rng(0).integers(0, [40, 40, 3], (600, 3)), "src,dst,context")
     graph = [f"data.source={links}", "data.kind=edges", "data.directed=true", "task.targets=2"]
-    settings = [*SMALL_JOB, *graph, "model.name=rgcn", "model.decoder=distmult", "graph.fanout=-1"]
-    settings += ["train.batch_links=2", "train.max_steps=10", "train.warmup_steps=0"]
-    cli("train", *settings, "run.dir=one")
-    on_ranks(3, *settings, "graph.store=distgraph", "train.engine=deepspeed", "run.dir=many")
-    assert_same_run("many", "one")
+    exact = [*SMALL_JOB, "graph.fanout=-1", "train.max_steps=10", "train.warmup_steps=0"]
+    commands = {
+        "rgcn": [*exact, *graph, "model.name=rgcn", "model.decoder=distmult", "train.batch_links=2"],
+        "pairs": [*exact, "model.name=good-pairs", "model.mixing_loss_weight=0", "train.batch_links=16"],
+    }
+    served = ["graph.store=distgraph", "train.engine=deepspeed"]
+    for name, command in commands.items():
+        cli("train", *command, f"run.dir={name}-alone")
+        on_ranks(3, *command, *served, f"run.dir={name}")
+        assert_same_run(name, f"{name}-alone")
 
 
 def test_servers_listen_on_loopback_and_the_job_ends_with_any_of_them():

@@ -56,7 +56,7 @@ def test_the_schedules(schedule, after_warmup):
 
 def test_every_zero_stage_is_ddp():
     variants = {
-        "plain": [],
+        "pairs": ["model.name=good-pairs", "data.synthetic.features=8"],
         "everything": EVERYTHING,
         "other": ["model.name=good-lc-plus", "model.decoder=transx", "data.synthetic.features=8"],
     }

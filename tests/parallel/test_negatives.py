@@ -115,5 +115,12 @@ def test_negatives_from_returns_are_pairs_returned_together_and_not_bought_toget
 
 def test_asking_for_returns_where_there_are_none_is_an_error():
     shop_log().write_csv("log.csv")
-    output = cli("train", "data.source=log.csv", "task.targets=north", "negatives.mix.returns=1", ok=False)
+    output = cli(
+        "train",
+        "data.source=log.csv",
+        "task.targets=north",
+        "model.name=good",
+        "negatives.mix.returns=1",
+        ok=False,
+    )
     assert "no two products were returned together" in output

@@ -10,6 +10,7 @@ from good_sharding.features import write_features
 from helpers import (
     EVERY_SAMPLER,
     ODD_IDS,
+    SHOP,
     SMALL_JOB,
     SMALL_MODEL,
     assert_same_run,
@@ -31,9 +32,10 @@ from helpers import (
 TEN_STEPS = [*SMALL_JOB, "train.max_steps=10"]
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
-def test_the_loss_is_that_of_one_rank(ranks):
-    settings = ["data.source=synthetic", "train.precision=fp32", "model.dropout=0", "train.max_steps=10"]
+@pytest.mark.parametrize(("ranks", "model"), [(2, "good"), (3, "good-pairs")])
+def test_the_loss_is_that_of_one_rank(ranks, model):
+    settings = ["data.source=synthetic", f"model.name={model}", "train.precision=fp32", "model.dropout=0"]
+    settings += ["train.max_steps=10", "evaluation.max_queries=200"]
     cli("train", *settings, "run.dir=one")
     output = on_ranks(ranks, *settings, "run.dir=many")
     assert len(losses("many")) == 10
@@ -64,6 +66,13 @@ def test_so_it_is_for_every_other_model_decoder_loss_and_sampler():
     links = np.random.default_rng(0).integers(0, [40, 40, 3], (600, 3))
     graph = [f"data.source={edge_list(links, 'src,dst,context')}", "data.kind=edges", "data.directed=true"]
     variants = [
+        [
+            "model.name=good-pairs",
+            "data.synthetic.types=2",
+            "data.features.type1=f.zarr",
+            "model.dropout=0.2",
+        ],
+        ["model.name=good-pairs", "task.targets=[1, 2]", "train.select_by=filtered_mrr", *graph],
         ["model.name=good-lc-plus", "model.aggregator=dstack", *typed],
         ["model.name=siso", "model.decoder=transh", "model.loss=margin", "negatives.per_link=3"],
         ["model.name=gcn", "model.decoder=dot", "model.loss=squared", "model.batch_norm=false"],
@@ -111,7 +120,14 @@ def test_ranks_with_no_pairs_and_no_nodes_keep_in_step():
     cli("train", *settings, "run.dir=one")
     uneven = [*SMALL_JOB, f"data.synthetic.edges={24 * 4097}", "train.batch_links=1024", "train.max_steps=6"]
     warm = [*uneven, "data.synthetic.nodes=350", "train.start_from=uneven"]
-    in_turn(4, [[*settings, "run.dir=many"], [*uneven, "run.dir=uneven"], [*warm, "run.dir=warm"]])
+    commands = {
+        "uneven": uneven,
+        "warm": warm,
+        "pairs": [*settings, "model.name=good-pairs", "train.batch_links=16"],
+    }
+    in_turn(4, [[*command, f"run.dir={name}"] for name, command in {"many": settings, **commands}.items()])
+    assert len(losses("pairs")) == 1
+    assert good_dist.load("pairs").recommend()["score"].is_finite().all()
     for name, command in {"uneven": uneven, "warm": warm}.items():
         cli("train", *command, f"run.dir={name}-alone")
         assert_same_run(name, f"{name}-alone")
@@ -122,12 +138,13 @@ def test_ranks_with_no_pairs_and_no_nodes_keep_in_step():
 
 def test_ids_come_back_as_they_went_in_and_evaluate_needs_no_ranks():
     shop_log().write_csv("log.csv")
-    settings = ["data.source=log.csv", "task.targets=north", "train.max_steps=10", *SMALL_MODEL]
+    settings = [*SHOP, "task.targets=[north, south]", "train.max_steps=10"]
     cli("train", *settings, "run.dir=one")
     output = on_ranks(3, *settings, "run.dir=many")
-    one, many = (good_dist.load(run).score(ODD_IDS, ODD_IDS[::-1]) for run in ("one", "many"))
+    one, many = (good_dist.load(run).score(ODD_IDS, ODD_IDS[::-1], "south") for run in ("one", "many"))
     assert many["src"].to_list() == ODD_IDS
     assert many["score"].to_list() == pytest.approx(one["score"].to_list(), abs=1e-3)
+    assert_same_run("many", "one")
     assert cli("evaluate", "many").strip() in output
     assert pl.read_parquet("many/forecast/products.parquet")["item"].is_in(ODD_IDS).sum() == 6
 

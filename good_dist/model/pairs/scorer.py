@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from good_dist.model.pairs.bags import Bags, Meetings
-from good_dist.model.pairs.batch import BANDS
-from good_dist.model.pairs.decoder import End, band_norms, pair_logits
+from good_dist.model.pairs.decoder import End, pair_logits
+from good_dist.model.pairs.guess import Guess
 from good_dist.model.scorers import Scorer
 
 TILE = 2**14  # pairs computed at once, so that they stay in the cache
@@ -65,41 +65,25 @@ class PairScorer(Scorer):
         return guesses.clamp_(max=UNRANKED).scatter_(1, shortlist, logits.where(best.isfinite(), -torch.inf))
 
     def _guess(self, queries: Tensor, incoming: bool) -> Tensor:
-        """[Q, N]: how good a partner each node is in general, how like the query, and how often with it."""
-        prior, slope = self._fitted_guess[incoming]
-        guesses = torch.addmm(prior, self._directions[queries], self._directions.T, alpha=slope)
-        meetings = self.bags.all_meetings(self._rows(queries))
+        """[Q, N]: what a pair would score if it had never met, and a bonus if it has, often or while rare."""
+        guesses, meetings = self._guesses[-incoming](queries), self.bags.all_meetings(self._rows(queries))
         counts = meetings.counts(self.pair_weights.sum(0, keepdim=True))[0]
-        met, flat = meetings.pair, guesses.view(-1)
-        flat[met] = flat[met] + MEETING_BONUS * counts[met].log1p()
+        met, flat, rarity = meetings.pair, guesses.view(-1), self._channels[0, 0]
+        both_rare = rarity[queries][met // len(rarity)] * rarity[met % len(rarity)]
+        flat[met] = flat[met] + MEETING_BONUS * (counts[met].log1p() + both_rare)
         return guesses
 
     @cached_property
-    def _fitted_guess(self) -> list[tuple[Tensor, float]]:
-        """For each direction, from the scores that a few queries would give if they had met nobody."""
-        nodes = len(self.positions)
-        sample = self._by_sales
-        never, fitted = self.ends.new_zeros(len(self.pair_weights), 1, nodes), []
-        for incoming in (False, True)[: self.ends.shape[1]]:
-            logits = torch.cat([self._scan(query, never, incoming) for query in sample.split(1)])
-            logits -= logits.topk(SHORTLIST).values.mean(1, keepdim=True)
-            likeness = self._directions[sample] @ self._directions.T
-            strong = logits.mean(0).topk(2 * SHORTLIST).indices
-            x, y = (each[:, strong] - each[:, strong].mean(0) for each in (likeness, logits))
-            slope = float((x * y).sum() / x.square().sum().clamp(min=1e-12))
-            fitted.append(((logits - slope * likeness).mean(0), slope))
-        return fitted * 2
-
-    @cached_property
-    def _directions(self) -> Tensor:
-        placed, content = self.positions[:, : BANDS[-1]], self.positions[:, BANDS[-1] :]
-        return torch.cat([placed / band_norms(placed)[:, -1:], content / 2], dim=1)
-
-    @property
-    def _by_sales(self) -> Tensor:
-        """A few nodes, from the best sellers to the worst."""
-        order: Tensor = self.ends[:, 0, 0].argsort(stable=True)
-        return order[:: len(order) // SAMPLED_QUERIES]
+    def _guesses(self) -> list[Guess]:
+        """Outgoing and, in a directed graph, incoming. They need no bags, so all ranks have the same."""
+        by_sales = self.ends[:, 0, 0].argsort(stable=True)
+        queries = by_sales[:: len(by_sales) // SAMPLED_QUERIES]
+        never = self.ends.new_zeros(len(self.pair_weights), 1, len(by_sales)).expand(-1, len(queries), -1)
+        sides = self.ends.unbind(1)
+        return [
+            Guess(near, far, self.positions, queries, self._scan(queries, never, incoming=bool(side)))
+            for side, (near, far) in enumerate(zip(sides, sides[::-1], strict=True))
+        ]
 
     def _logits(self, queries: Tensor, partners: Tensor, counts: Tensor, incoming: bool) -> Tensor:
         size, logits = max(self._tile // partners.shape[1], 1), []

@@ -1,0 +1,83 @@
+import numpy as np
+import polars as pl
+import pytest
+
+import good_dist
+from good_dist.serve.forecast import UnknownProductWarning
+from helpers import SHOP, SMALL_MODEL, cli, shop_log, write
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder := tmp_path_factory.mktemp("lists"))
+        shop_log().write_csv("log.csv")
+        cli("train", *SHOP, "train.max_steps=30", "run.dir=run")
+    return folder / "run"
+
+
+def read(path):
+    return pl.read_csv(path, infer_schema=False)
+
+
+def test_reasons_are_the_logs_counts(run):
+    cli(
+        "recommend",
+        run,
+        "--items",
+        write("items.csv", "item\n00123"),
+        "--top=39",
+        "--reasons",
+        "--out=top.csv",
+    )
+    lists, log = (
+        read("top.csv"),
+        shop_log().with_columns(season=pl.col("time").str.to_date().dt.truncate("2mo")),
+    )
+    both = log.filter(item="00123").join(log.filter(item=lists["dst"][0]), on="basket")
+    counts = (
+        both.group_by("context", "season")
+        .len()
+        .sort("len", "season", "context", descending=[True, True, False])
+    )
+    assert lists["reasons"][0] == "; ".join(
+        f"{c} {season}: {count}" for c, season, count in counts.rows()[:4]
+    )
+    assert lists["reasons"][-1] == "never together before"
+
+
+def test_lists_keep_to_the_stock(run):
+    forecast, stock = good_dist.load(run), ["p2", "p3", "NA", "00123"]
+    every = forecast.recommend("00123", top=39).filter(pl.col("dst").is_in(stock))
+    with pytest.warns(UnknownProductWarning, match="gone"):
+        stocked = forecast.recommend("00123", top=10, stock=[*stock, "gone"])
+    assert stocked["dst"].to_list() == every["dst"].to_list()
+    assert stocked["rank"].to_list() == [1, 2, 3]
+    assert forecast.recommend("00123", stock=[]).is_empty()
+
+
+def test_a_basket_is_completed_by_the_mean_logit_of_its_pairs(run):
+    write("baskets.csv", "basket,item\n007,00123\n007,p2\n007,p2\n007,nothing\n7,p3\nempty,unheard-of")
+    stock = write("stock.csv", "item\n" + "\n".join(f"p{number}" for number in range(20)))
+    output = cli(
+        "recommend", run, "--baskets=baskets.csv", f"--stock={stock}", "--top=3", "--reasons", "--out=top.csv"
+    )
+    assert "nothing, unheard-of" in output
+    lists, forecast = read("top.csv"), good_dist.load(run)
+    assert lists.columns == ["basket", "dst", "rank", "score", "reasons"]
+    assert lists["basket"].to_list() == ["007"] * 3 + ["7"] * 3
+
+    others = [f"p{number}" for number in range(20) if number != 2]
+    chances = np.array([forecast.score([item] * 19, others)["score"] for item in ("00123", "p2")])
+    logits = np.log(chances / (1 - chances)).mean(0)
+    assert lists["dst"][:3].to_list() == [others[place] for place in np.argsort(-logits)[:3]]
+    assert float(lists["score"][0]) == pytest.approx(1 / (1 + np.exp(-logits.max())), abs=1e-5)
+    assert forecast.complete(["p3"], top=5)["dst"].equals(forecast.recommend("p3", top=5)["dst"])
+    assert "bought together in" in cli("recommend", run, "--baskets=baskets.csv", "--reasons")
+
+
+def test_the_papers_models_complete_baskets_but_have_no_reasons():
+    shop_log().write_csv("log.csv")
+    cli("train", *SHOP, *SMALL_MODEL, "train.max_steps=1", "run.dir=run")
+    assert len(good_dist.load("run").complete(["p2", "p3"], top=50)) == 38
+    assert "Only good-pairs" in cli("recommend", "run", "--reasons", "--out=top.csv", ok=False)
