@@ -111,7 +111,7 @@ class PairScorer(Scorer):
     def _weighing(self, incoming: bool) -> Tensor:
         """Seen from its dst, a directed edge lies in the twin of its group."""
         if incoming and self.ends.shape[1] > 1:
-            return self.pair_weights.unflatten(1, (-1, 2)).flip(2).flatten(1)
+            return torch.unflatten(self.pair_weights, 1, (-1, 2)).flip(2).flatten(1)
         return self.pair_weights
 
     def _rows(self, node_ids: Tensor) -> Tensor:
