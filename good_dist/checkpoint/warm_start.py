@@ -30,7 +30,7 @@ def warm_start(worker: Worker, path: Path) -> int:
     old = RunFolder(path)
     if changes := old.changes(worker.job, SHAPING):
         raise UserError(f"train.start_from={path} is another model: {changes}.")
-    if not old.forecast.exists():
+    if not (old.summary.exists() and old.forecast.exists()):
         raise UserError(f"train.start_from={path} has not finished. Resume it first.")
     _refuse_leaks(old, worker.job)
     return take_over(worker, old, latest_progress(old).best, f"train.start_from={path}")

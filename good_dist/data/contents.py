@@ -41,8 +41,10 @@ def parse_vectors(rows: pl.DataFrame, place: Path) -> NDArray[np.float32]:
     if cells.dtype == pl.String:
         cells = cells.str.strip_chars("[](){} ")
         if cells.str.contains(r"\d[\s;]+[-+\d]").any():  # something else parts the numbers
-            cells = cells.str.replace_all(r"(\d),(\d)", "$1.$2")
+            cells = cells.str.replace_all(r"(\d),(\d)", "$1.$2").str.replace_all(r"(\d),(\d)", "$1.$2")
         cells = cells.str.extract_all(r"[^\s,;]+")
+    elif not isinstance(cells.dtype, pl.List | pl.Array) or cells.dtype.inner.is_nested():
+        raise UserError(f"The vectors in {place} are of type {cells.dtype}. Give flat lists of numbers.")
     numbers = cells.cast(pl.List(pl.Float32), strict=False)
     widths = numbers.list.len().fill_null(0)
     if (odd := widths != widths[0]).any():

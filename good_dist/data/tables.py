@@ -4,6 +4,7 @@ import csv
 import glob
 import io
 import itertools
+import math
 import re
 import zipfile
 import zlib
@@ -18,6 +19,7 @@ from good_sharding.publish import publish_file
 
 PARQUET = (".parquet", ".pq")
 TABLES = {*PARQUET, ".xlsx", ".csv", ".tsv", ".txt"}
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 DELIMITERS = ",;\t|"
 TITLE_LINES = 50  # how far down a header is looked for
 XLSX_ROWS = 1_048_575
@@ -157,7 +159,9 @@ def _read_text(path: Path, wanted: Wanted) -> Iterator[pl.DataFrame]:
     import pandas as pd
 
     with fsspec.open(path, compression="infer", expand=False) as file:
-        text = charset_normalizer.from_bytes(file.read(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+        readings = charset_normalizer.from_bytes(file.read(), cp_isolation=ENCODINGS, threshold=math.inf)
+    # Not the likeliest, as it takes a few ids in Chinese for Windows-1252.
+    text = min(readings, key=lambda reading: ENCODINGS.index(reading.encoding), default=None)
     if text is None:
         raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8.")
     lines = io.TextIOWrapper(io.BytesIO(text.raw), text.encoding)

@@ -19,7 +19,7 @@ from good_dist.parallel.hardware import compute_dtype, cores_per_rank, shared_de
 from good_dist.parallel.memory import keep_freed_memory
 from good_sharding.errors import UserError
 from good_sharding.feature_pieces import Encoded
-from good_sharding.images import ImageFile
+from good_sharding.images import ImageFile, refuse_namesakes
 
 BATCH = {"cpu": 8, "cuda": 256}  # images. A CPU is fastest on activations that fit its cache
 
@@ -46,14 +46,16 @@ class ImageEncoder:
         keep_freed_memory()
 
     def __call__(self, images: Iterable[ImageFile], tick: Tick) -> Encoded:
-        items, vectors, skipped = [], [], []
+        files, vectors, skipped = [], [], []
         for batch in self._decoded(iter(images)):
             skipped += [(image.name, pixels) for image, pixels in batch if isinstance(pixels, str)]
-            if good := [(image.item, pixels) for image, pixels in batch if isinstance(pixels, Tensor)]:
-                items += [item for item, _ in good]
+            if good := [(image, pixels) for image, pixels in batch if isinstance(pixels, Tensor)]:
+                files += [(image.item, image.within) for image, _ in good]
                 vectors.append(self._embed(torch.stack([pixels for _, pixels in good])))
             tick(len(batch))
-        return Encoded(items, np.concatenate(vectors or [np.empty((0, 0), np.float32)]), skipped)
+        items, within = [item for item, _ in files], [folder for _, folder in files]
+        refuse_namesakes(items, within)
+        return Encoded(items, np.concatenate(vectors or [np.empty((0, 0), np.float32)]), skipped, within)
 
     def _decoded(self, images: Iterator[ImageFile]) -> Iterator[list[tuple[ImageFile, Tensor | str]]]:
         """Threads decode the next batch while the model works on this one."""

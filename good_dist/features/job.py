@@ -13,7 +13,15 @@ from good_dist.tracking.console import plain, progress_line
 from good_sharding.errors import UserError, listing
 from good_sharding.feature_pieces import Assembly
 from good_sharding.features import FEATURES, FeatureStore
-from good_sharding.images import SUFFIXES, IdPattern, ImageFile, list_images, pack, read_folder
+from good_sharding.images import (
+    SUFFIXES,
+    IdPattern,
+    ImageFile,
+    list_images,
+    pack,
+    read_folder,
+    refuse_namesakes,
+)
 from good_sharding.publish import MANIFEST
 
 MOST_NAMED = 20
@@ -48,7 +56,7 @@ def make_features(sources: Sequence[str], store: Path, options: Options, console
 
 
 def pack_folder(folder: Path, out: Path, pattern: IdPattern, per_shard: int, console: Console) -> None:
-    names, skipped = list_images(folder), list[tuple[str, str]]()
+    names, skipped, packed = list_images(folder), list[tuple[str, str]](), list[tuple[str, str | None]]()
 
     def readable() -> Iterator[ImageFile]:
         for number, image in enumerate(read_folder(folder, names, pattern)):
@@ -56,17 +64,17 @@ def pack_folder(folder: Path, out: Path, pattern: IdPattern, per_shard: int, con
             if image.fault:
                 skipped.append((image.name, image.fault))
             else:
+                packed.append((image.item, image.within))
                 yield image
-        if len(skipped) == len(names):
+        refuse_namesakes((item for item, _ in packed), (within for _, within in packed))
+        if not packed:
             why = ": ".join(skipped[0]) if skipped else f"No name ends in {listing(SUFFIXES)}"
             raise UserError(f"{folder} has no image to pack. {why}.")
 
     with progress_line(console, len(names)) as show:
         shards = pack(readable(), out, per_shard)
     _name_skipped(console, skipped)
-    console.print(
-        f"Packed {count(len(names) - len(skipped), 'image')} into {count(shards, 'shard')} in {out}"
-    )
+    console.print(f"Packed {count(len(packed), 'image')} into {count(shards, 'shard')} in {out}")
 
 
 def _name_skipped(console: Console, skipped: Sequence[Sequence[str]], rest: str = "") -> None:

@@ -89,11 +89,11 @@ def _expand(source: str) -> list[Path]:
 def _readings(path: Path, pattern: IdPattern) -> Iterator[Reading]:
     if SHARDS.holds(path):
         SHARDS.read(path)  # none is missing
-    names = list_images(path) if path.is_dir() else []
+    names = list_images(path) if path.is_dir() and not SHARDS.holds(path) else []
     for start in range(0, len(names), PIECE_IMAGES):
         some = names[start : start + PIECE_IMAGES]
         yield [some, stamp([path / name for name in some])], partial(read_folder, path, some, pattern)
-    for file in [] if names else sorted(path.glob("[!.]*")) if path.is_dir() else [path]:
+    for file in sorted(path.glob("[!.]*")) if path.is_dir() else [path]:
         if file.name.lower().endswith(SHARD_SUFFIXES):
             yield stamp([file]), partial(read_shard, file, pattern)
 

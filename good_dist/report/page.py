@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from good_dist.report.charts import Chart
 from good_dist.report.runs import ShownRun
-from good_dist.tracking.verdict import heading, metric_tables, scorer_name
+from good_dist.tracking.verdict import heading, metric_tables
 from good_sharding.errors import UserError
 from good_sharding.publish import publish_file
 
@@ -32,14 +32,14 @@ def write_report(paths: Sequence[Path], out: Path) -> None:
     environment.filters |= {
         "heading": heading,
         "metric_tables": metric_tables,
-        "scorer_name": scorer_name,
         "thousands": "{:,}".format,
     }
     script = environment.get_template("search.js").render()
     page = environment.get_template("page.html").render(
         runs=runs,
         groups=groups,
-        learning=_learning(runs, with_baselines=len(groups) == 1),
+        comparisons=[_comparison(group) for group in groups],
+        learning=_learning(runs),
         rocs=[chart for group in groups for chart in _rocs(group)],
         differences=_differences(runs),
         script=script,
@@ -49,12 +49,26 @@ def write_report(paths: Sequence[Path], out: Path) -> None:
         draft.write_text(page, encoding="utf-8", newline="\n")
 
 
-def _learning(runs: Sequence[ShownRun], with_baselines: bool) -> list[Chart]:
+def _comparison(group: Sequence[ShownRun]) -> list[tuple[str, dict[str, float]]]:
+    """The runs' rows, and then the baselines'. Those differ where the runs read different things."""
+    models, baselines = [], dict[str, list[tuple[str, dict[str, float]]]]()
+    for run in group:
+        (_, own), *others = run.overall.items()
+        models.append((run.name, own))
+        for name, row in others:
+            if row not in [each for _, each in baselines.setdefault(name, [])]:
+                baselines[name].append((f"{name}, as for {run.name}", row))
+    return models + [
+        (name if len(rows) == 1 else label, row) for name, rows in baselines.items() for label, row in rows
+    ]
+
+
+def _learning(runs: Sequence[ShownRun]) -> list[Chart]:
     charts = [Chart("Training loss", "step", "loss", [run.curve("loss") for run in runs])]
-    for selector in dict.fromkeys(run.selector for run in runs):
-        alike = [run for run in runs if run.selector == selector]
+    for selector, exam in dict.fromkeys((run.selector, run.exam) for run in runs):
+        alike = [run for run in runs if (run.selector, run.exam) == (selector, exam)]
         lines = [run.curve("validation_score") for run in alike]
-        if with_baselines:
+        if all(run.summary["baseline_scores"] == alike[0].summary["baseline_scores"] for run in alike):
             lines += alike[0].validation_baselines(int(max(line.x[-1] for line in lines)))
         charts.append(Chart(f"Validation {selector}", "step", selector, lines))
     return charts

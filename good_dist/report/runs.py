@@ -46,7 +46,7 @@ class ShownRun:
             raise UserError(f"{path} is not a run. For a sweep, train its best.yaml, and report on that run.")
         self.config, self.name, self.colour = run.load_config(), name, COLOURS[number % len(COLOURS)]
         if not (run.summary.exists() and run.insights.exists()):
-            state = "was run.validation_only" if self.config.run.validation_only else "has not finished"
+            state = "was run.validation_only" if run.summary.exists() else "has not finished"
             raise UserError(f"{path} {state}, so there is nothing to report.")
         self.summary: dict[str, Any] = json.loads(run.summary.read_bytes())
         self.insights: dict[str, Any] = json.loads(run.insights.read_bytes())
@@ -54,7 +54,8 @@ class ShownRun:
         self.split, self.verdicts = final_split(self.summary), verdicts(self.summary, MOST_TARGETS)
         self.remarks = remarks(self.summary)
         self.selector = heading(self.config.train.select_by)
-        self.exam = json.dumps([self.split, *(RUN.read(path)["identity"][key] for key in _EXAM)])
+        judged = self.split, list(self.insights["roc"]), self.config.evaluation.model_dump()
+        self.exam = json.dumps([*judged, *(RUN.read(path)["identity"][key] for key in _EXAM)])
 
     @classmethod
     def all_of(cls, paths: Sequence[Path]) -> list["ShownRun"]:
@@ -73,7 +74,10 @@ class ShownRun:
 
     @property
     def overall(self) -> dict[str, dict[str, float]]:
-        return dict(self.summary["overall"][self.split])
+        """The model's figures, and then the baselines'."""
+        return {
+            scorer_name(name, self.summary): row for name, row in self.summary["overall"][self.split].items()
+        }
 
     def curve(self, figure: str) -> Line:
         steps = [line for line in self.steps if figure in line]

@@ -204,7 +204,7 @@ def _keys(items: Items) -> pl.Series:
     if isinstance(items, pl.Series):
         return items.cast(pl.String)
     several = items if isinstance(items, Iterable) and not isinstance(items, str) else [items]
-    return pl.Series([str(item) for item in several], dtype=pl.String)
+    return pl.Series([None if item is None else str(item) for item in several], dtype=pl.String)
 
 
 def _tensor(node_ids: pl.Series, scorer: Scorer) -> Tensor:

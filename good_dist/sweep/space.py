@@ -4,12 +4,15 @@ import json
 import re
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
+from good_dist.checkpoint.run import identity
 from good_dist.config import Config, flatten, load_config
 from good_dist.config.loading import parse_yaml
+from good_dist.data.job import prepare_job
 from good_sharding.errors import UserError
 from good_sharding.publish import fingerprint
 
@@ -19,7 +22,7 @@ PAPER_SPACE = (
     "model.batch_norm=[true, false]",
     "model.residuals=[true, false]",
 )
-_NOT_SEARCHED = ("run.", "wandb.", "evaluation.", "train.select_by")
+_NOT_SEARCHED = ("run.", "wandb.", "evaluation.", "train.select_by", "train.validate_every")
 _CHANGE_THE_EXAM = ("data.season", "data.until", "data.source", "data.max_basket", "task.targets")
 
 
@@ -29,6 +32,9 @@ class Space:
     def __init__(self, file: str | None, overrides: Sequence[str], searches: Sequence[str]) -> None:
         self._file, self._overrides = file, overrides
         self.base = self.config({})
+        # The defaults of these differ by model, and trials of different models must compare.
+        judging = {f"train.{key}": getattr(self.base.train, key) for key in ("select_by", "validate_every")}
+        self._overrides = [*overrides, *as_overrides(judging)]
         held = {override.partition("=")[0] for override in overrides}
         searches = searches or [each for each in PAPER_SPACE if each.partition("=")[0] not in held]
         self.distributions = dict(map(self._read, searches))
@@ -38,13 +44,19 @@ class Space:
     def config(self, params: Mapping[str, Any], *more: str) -> Config:
         return load_config(self._file, [*self._overrides, *as_overrides(params), *more])
 
-    @property
+    @cached_property
     def identity(self) -> str:
-        """What all of a study's trials must share."""
+        """What all of a study's trials must share. It prepares the data, so a mistake shows at once."""
         held = {
             key: value for key, value in flatten(self.base).items() if not key.startswith(("run.", "wandb."))
         }
-        return fingerprint([held, {key: repr(each) for key, each in self.distributions.items()}])
+        searched = {key: repr(each) for key, each in self.distributions.items()}
+        return fingerprint([held, searched, identity(prepare_job(self.base))])
+
+    def _value(self, key: str, text: str) -> Any:
+        """As the schema reads it. A key may be an entry of a mapping, as `negatives.mix.uniform` is."""
+        settings, (parent, _, entry) = flatten(self.config({key: text})), key.rpartition(".")
+        return settings[key] if key in settings else settings[parent][entry]
 
     def _read(self, search: str) -> tuple[str, BaseDistribution]:
         key, _, text = search.partition("=")
@@ -53,7 +65,7 @@ class Space:
         if key in _CHANGE_THE_EXAM:
             warnings.warn(f"{key} changes the validation links, so trials are hard to compare.", stacklevel=1)
         if span := re.fullmatch(r"([^\[]+?)\.\.([^.].*?)(:log)?", text):
-            low, high = (flatten(self.config({key: end})).get(key, "") for end in span.groups()[:2])
+            low, high = (self._value(key, end) for end in span.groups()[:2])
             if not all(type(end) in (int, float) for end in (low, high)):
                 raise UserError(f"--search {search}: {key} is not a number. List its choices, as [a, b].")
             try:

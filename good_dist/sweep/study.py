@@ -49,7 +49,7 @@ class Study:
             )
             if self._study.user_attrs.get("identity", space.identity) != space.identity:
                 raise UserError(
-                    f"{folder} holds a sweep with other settings or another space. Set another run.dir."
+                    f"{folder} holds a sweep with other settings, data or keys. Set another run.dir."
                 )
             self._study.set_user_attr("identity", space.identity)
 
@@ -83,6 +83,11 @@ class Study:
             return
         with held:
             yield Claim(trial, self.folder_of(trial))
+
+    def twin(self, claim: Claim) -> FrozenTrial | None:
+        """A trial that has already run these values to an end."""
+        ended = self._study.get_trials(deepcopy=False, states=[TrialState.COMPLETE, TrialState.PRUNED])
+        return next((trial for trial in ended if trial.params == claim.trial.params), None)
 
     def tell(self, claim: Claim, state: TrialState, value: float | None = None) -> None:
         with self._turn:

@@ -12,7 +12,6 @@ from optuna.trial import TrialState
 from rich.console import Console
 
 from good_dist.config import Config, dump_config
-from good_dist.data.job import prepare_job
 from good_dist.sweep.space import Space, as_overrides
 from good_dist.sweep.study import Claim, Study
 from good_dist.tracking.console import plain, print_table
@@ -30,9 +29,8 @@ def run_sweep(space: Space, budget: int, ranks: int, console: Console) -> int:
     """Return the exit status."""
     if "TORCHELASTIC_RUN_ID" in os.environ:
         raise UserError("A sweep starts its own ranks. Run it without torchrun, and give --ranks.")
-    base = space.base
-    prepare_job(base)  # a mistake must not fail trial after trial
-    study = Study(base.run.dir or Path("runs", f"sweep-{space.identity[:8]}").absolute(), space)
+    base, name = space.base, f"sweep-{space.identity[:8]}"
+    study = Study(base.run.dir or Path("runs", name).absolute(), space)
     while not (base.run.stop_file and base.run.stop_file.exists()):
         with study.claim(budget) as claim:
             if claim is None:
@@ -46,6 +44,9 @@ def run_sweep(space: Space, budget: int, ranks: int, console: Console) -> int:
 
 def _run_trial(study: Study, space: Space, claim: Claim, ranks: int) -> str:
     """Tell the study how it ended, and return that in words. One that was asked to stop has not ended."""
+    if twin := study.twin(claim):
+        study.tell(claim, twin.state, twin.value if twin.state == TrialState.COMPLETE else None)
+        return f"the same as {study.folder_of(twin).name}"
     group, log = space.base.wandb.group or study.folder.name, claim.folder / "output.log"
     places = [
         f"run.dir={claim.folder}",

@@ -44,6 +44,8 @@ def train(
         else nullcontext(log) as tracker,
         stop_requests(world, job.config.run.stop_file) as stop_request,
     ):
+        if world.leads and not progress.finished(budget):
+            run.summary.unlink(missing_ok=True)  # of an earlier end, which is the end no longer
         loop = Loop(worker, budget, evaluator, tracker, partial(_save, worker, run), stop_request)
         while True:
             engine = ENGINES[settings.engine](worker)

@@ -18,6 +18,7 @@ from scipy.sparse import csr_array
 
 from good_sharding.errors import UserError, listing
 from good_sharding.features import FEATURES, SHARD_ROWS, write_features
+from good_sharding.images import refuse_namesakes
 from good_sharding.publish import DamagedError, Format, fingerprint
 
 PIECE = Format("piece of a feature store", 1)
@@ -28,6 +29,7 @@ class Encoded:
     items: list[str]
     vectors: NDArray[np.float32]  # [items, width]; a product may have several
     skipped: list[tuple[str, str]]  # what could not be encoded, and why
+    within: list[str | None] | None = None  # as in `ImageFile`
 
 
 class Assembly:
@@ -67,7 +69,8 @@ class Assembly:
 
     def _save(self, key: str, piece: Encoded) -> None:
         with PIECE.publish(self._folder / key) as draft:
-            pl.DataFrame({"item": piece.items}, {"item": pl.String}).write_parquet(
+            columns = {"item": piece.items, "within": piece.within or [None] * len(piece.items)}
+            pl.DataFrame(columns, dict.fromkeys(columns, pl.String)).write_parquet(
                 draft.path / "items.parquet"
             )
             np.save(draft.path / "vectors.npy", piece.vectors)
@@ -85,6 +88,7 @@ class Assembly:
             pl.read_parquet(folder / "items.parquet", glob=False).with_row_index().with_columns(piece=number)
             for number, folder in enumerate(folders)
         )
+        refuse_namesakes(vectors["item"], vectors["within"])
         items = vectors["item"].unique(maintain_order=True)
         vectors = vectors.with_columns(
             row=pl.col("item").replace_strict(items, pl.int_range(len(items), eager=True)),

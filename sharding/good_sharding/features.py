@@ -84,5 +84,7 @@ class FeatureStore:
                 try:
                     shard = np.asarray(vectors[start : start + SHARD_ROWS])
                 except ValueError as error:
-                    raise UserError(f"The feature store {self.path} is damaged: {error}") from error
+                    raise UserError(
+                        f"The feature store {self.path} is damaged: {error} Delete it, and make it again."
+                    ) from error
                 yield positions, shard[rows[positions] - start]

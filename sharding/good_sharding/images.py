@@ -1,5 +1,6 @@
 """Product images on disk, as a folder of files or as WebDataset shards. Nothing here decodes one."""
 
+import glob
 import itertools
 import json
 import os
@@ -10,7 +11,6 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from good_sharding.errors import UserError
 from good_sharding.publish import Format
@@ -28,6 +28,7 @@ class ImageFile:
     name: str  # where the user will find it
     item: str = ""
     data: bytes = b""
+    within: str | None = None  # the folder of the name that `item` was taken from, unless it was told
     fault: str = ""  # why it cannot be used
 
 
@@ -38,56 +39,67 @@ def is_image(name: str) -> bool:
 
 
 def list_images(folder: Path) -> list[str]:
-    names = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir())
-    return sorted(filter(is_image, names))
+    names = glob.glob("**/*", root_dir=folder, recursive=True)  # noqa: PTH207, as it follows links to folders
+    return sorted(Path(name).as_posix() for name in names if is_image(name) and not (folder / name).is_dir())
 
 
 def read_folder(folder: Path, names: Iterable[str], pattern: IdPattern) -> Iterator[ImageFile]:
     """A product's image is `ID.jpg`, or lies in a folder named `ID`."""
     for name in names:
         path, relative = folder / name, PurePosixPath(name)
-        item = _item(name, pattern) if pattern else relative.parent.name or relative.stem
+        named = relative.parent if relative.parent.name else relative.with_suffix("")
+        item, within = (_item(name, pattern), None) if pattern else (named.name, str(named.parent))
         try:
-            yield _image(path, item, path.read_bytes() if path.stat().st_size <= MAX_BYTES else None)
+            yield _image(path, item, within, path.read_bytes() if path.stat().st_size <= MAX_BYTES else None)
         except OSError as error:
             yield ImageFile(_text(path), fault=str(error.strerror).lower())
 
 
 def read_shard(path: Path, pattern: IdPattern) -> Iterator[ImageFile]:
-    """A product's id is `item` in the sample's JSON, or else the image's name less its extension.
+    """A product's id is `item` in the image's JSON, or else the image's name less its extension.
 
     WebDataset gets an open file and decodes nothing: it would run a `pipe:` path, and unpickle.
     """
-    from webdataset.tariterators import group_by_keys, tar_file_expander
+    from webdataset.tariterators import tar_file_iterator
+
+    def image(name: str, data: bytes | None) -> ImageFile:
+        place, member = path / name.lstrip("/"), PurePosixPath(name)
+        if pattern:
+            return _image(place, _item(name, pattern), None, data)
+        # To WebDataset, `a.front.jpg` is a part of the sample `a`, whose JSON is `a.json`.
+        own, shared = (
+            str(member.parent / f"{key}.json") for key in (member.stem, member.name.partition(".")[0])
+        )
+        if (label := labels.get(own, labels.get(shared, ""))) is None:
+            return ImageFile(_text(place), fault="its JSON cannot be read")
+        return _image(place, label or member.stem, None if label else str(member.parent), data)
 
     try:
-        sizes = _member_sizes(path)
-        yield from (
-            _image(path / name.lstrip("/"), "", None)
-            for name in sizes
-            if is_image(name) and sizes[name] > MAX_BYTES
-        )
-        wanted = {name for name in sizes if is_image(name) or name.endswith(".json")}
-        folders: dict[str, PurePosixPath] = {}
+        members, labels = _index(path)
+        images = {each.name: each for each in members if is_image(each.name) and not each.isdir()}
+        for name, member in images.items():
+            if not member.isreg():
+                fault = "it is a link. Make the shard with tar --dereference --hard-dereference"
+                yield ImageFile(_text(path / name.lstrip("/")), fault=fault)
+            elif member.size > MAX_BYTES:
+                yield image(name, None)
+        oversized = {each.name for each in members if each.size > MAX_BYTES}
         with path.open("rb") as stream:
-            files = tar_file_expander(
-                [{"url": path.name, "stream": stream}],
-                select_files=lambda name: name in wanted and sizes[name] <= MAX_BYTES,
-            )
-            for sample in group_by_keys(files, lcase=False):
-                for field in (field for field in sample if is_image(f"_.{field}")):
-                    name = PurePosixPath(f"{sample['__key__']}.{field}")
-                    item = _item(str(name), pattern) if pattern else _labelled(sample, field)
-                    if not (item or pattern) and folders.setdefault(name.stem, name.parent) != name.parent:
-                        raise UserError(
-                            f"{path} holds {name.name} in several folders, so the name may not be the "
-                            "product's id. Say what is, such as --id '([^/]+)/[^/]+$' for the folder."
-                        )
-                    yield _image(
-                        path / str(name).lstrip("/"), item if pattern else item or name.stem, sample[field]
-                    )
-    except (tarfile.TarError, EOFError, ValueError, zlib.error) as error:
+            for file in tar_file_iterator(stream, select_files=(images.keys() - oversized).__contains__):
+                yield image(file["fname"], file["data"])
+    except (tarfile.TarError, EOFError, zlib.error) as error:
         raise UserError(f"The shard {path} cannot be read: {str(error.args[0]).splitlines()[0]}") from error
+
+
+def refuse_namesakes(items: Iterable[str], places: Iterable[str | None]) -> None:
+    """An id that was taken from a name and is found in two folders, as `front` would be, may be no id."""
+    first: dict[str, str] = {}
+    for item, within in zip(items, places, strict=True):
+        if within is not None and first.setdefault(item, within) != within:
+            raise UserError(
+                f'"{item}" is in several folders ({first[item]}, {within}), so it may not be a product\'s id. '
+                "Say what is, such as --id '^([^/]+)/' for the first folder of the path."
+            )
 
 
 def pack(images: Iterable[ImageFile], folder: Path, per_shard: int) -> int:
@@ -109,21 +121,28 @@ def pack(images: Iterable[ImageFile], folder: Path, per_shard: int) -> int:
     return shards
 
 
-def _member_sizes(path: Path) -> dict[str, int]:
+def _index(path: Path) -> tuple[list[tarfile.TarInfo], dict[str, str | None]]:
+    """A shard's members, and the `item` of each JSON, or None if it is broken. They may come in any order."""
+    members, labels = [], dict[str, str | None]()
     with tarfile.open(path) as shard:
-        sizes = {member.name: member.size for member in shard if member.isreg()}
+        for member in shard:
+            members.append(member)
+            if member.name.endswith(".json") and member.isreg() and member.size <= MAX_BYTES:
+                file = shard.extractfile(member)
+                labels[str(PurePosixPath(member.name))] = _label(file.read() if file else b"")
         # tarfile takes a file that was cut off between two members, or garbled there, for a whole one.
         assert shard.fileobj is not None
         shard.fileobj.seek(shard.offset)
         if shard.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise tarfile.ReadError("unexpected end of data")
-    return sizes
+    return members, labels
 
 
-def _labelled(sample: dict[str, Any], field: str) -> str:
-    """WebDataset splits `a.b.jpg` at the first dot, so its JSON may be the sample's `b.json` or `json`."""
-    own = field.rpartition(".")[0] + ".json"
-    label = json.loads(sample.get(own) or sample.get("json") or "{}")
+def _label(text: bytes) -> str | None:
+    try:
+        label = json.loads(text)
+    except ValueError:
+        return None
     return str(label["item"]) if isinstance(label, dict) and label.get("item") is not None else ""
 
 
@@ -132,12 +151,14 @@ def _item(name: str, pattern: re.Pattern[str]) -> str:
     return (match[min(pattern.groups, 1)] or "") if match else ""
 
 
-def _image(path: Path, item: str, data: bytes | None) -> ImageFile:
+def _image(path: Path, item: str, within: str | None, data: bytes | None) -> ImageFile:
     if data is None:
         return ImageFile(_text(path), fault=f"refused, as it is larger than {MAX_BYTES >> 20} MiB")
     if not item.strip():
         return ImageFile(_text(path), fault="there is no product id in its name")
-    return ImageFile(_text(path), unicodedata.normalize("NFC", _text(item).strip()), data)
+    return ImageFile(
+        _text(path), unicodedata.normalize("NFC", _text(item).strip()), data, within and _text(within)
+    )
 
 
 def _text(name: Path | str) -> str:
@@ -145,7 +166,7 @@ def _text(name: Path | str) -> str:
     return os.fsencode(name).decode(errors="replace")
 
 
-def stamp(paths: Sequence[Path]) -> list[tuple[str, int, int]]:
+def stamp(paths: Sequence[Path]) -> list[tuple[str, int, int, int]]:
     """What tells, without reading them, that files have changed."""
     states = ((path, path.stat() if path.exists() else path.lstat()) for path in paths)
-    return [(str(path.absolute()), state.st_size, state.st_mtime_ns) for path, state in states]
+    return [(str(path.absolute()), state.st_size, state.st_mtime_ns, state.st_mode) for path, state in states]

@@ -76,3 +76,8 @@ def test_a_bad_table_is_refused_with_its_cause(text, message):
 def test_a_file_of_the_wrong_kind_is_refused(name):
     with pytest.raises(UserError, match=f"{name} cannot be read"):
         read_table(write(name, CLEAN), WANTED)
+
+
+def test_a_little_chinese_in_utf_8_is_not_taken_for_windows_1252():
+    write("t.csv", 'item,vector\n007,"[0.5, -2.25]"\n离拱娥滑,"[1.5, 1000.5]"\nNA,"[3, 0]"')
+    assert read_table("t.csv", Wanted(["item"]))["item"][1] == "离拱娥滑"

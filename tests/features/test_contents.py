@@ -49,6 +49,7 @@ def test_a_products_vectors_are_averaged_across_zarr_shards(stored):
     [
         ("item,vector\na,1 2\nb,1", 'that of "b" has 1'),
         ("item,vector\na,1 2\nb,1 x", 'the vector of "b" holds something other'),
+        ('item,vector\na,"1,2,3"\nb,7 8', 'that of "b" has 2'),
         ("item,vector\na,1e9", 'the vector of "a" holds something other'),
         ("item,price\na,1", 'no column "text" or "vector"'),
         ("sku,text\na,tea", "--item-column"),

@@ -103,12 +103,14 @@ def test_bad_images_are_named_and_skipped(picture, stored, tiny_model):
     picture(0, "images/good.JPG")
     Path("images/broken.jpg").write_text("<html>404</html>")
     Path("images/._good.JPG").write_text("macOS metadata")
+    picture(1, "elsewhere/front.png")
+    Path("images/linked").symlink_to("../elsewhere")
     Path("images/gone.png").symlink_to("nowhere")
     Image.new("1", (9000, 9000)).save("images/poster.png")
     with Path("images/scan.tif").open("wb") as file:
         file.truncate(2**29)
     output = cli("features", "images", "--out=f.zarr", tiny_model)
-    assert list(stored("f.zarr")) == ["good"]
+    assert list(stored("f.zarr")) == ["good", "linked"]
     assert output.count("Skipped") == 4
     for line in (
         "broken.jpg: it is none of",
@@ -126,13 +128,20 @@ def test_ids_come_from_a_pattern_or_from_a_shards_json(picture, stored, tiny_mod
     front, back, hat = (
         Path(f"images/{name}.png").read_bytes() for name in ["shoes/12_1", "shoes/12_2", "hats/a.b_1"]
     )
-    tar("s.tar", {"0.front.png": front, "0.back.png": back, "0.json": b'{"item": 12}', "./x/a.b.png": hat})
+    tar("s.tar", {"0.front.png": front, "0.back.png": back, "./x/a.b.png": hat, "0.json": b'{"item": 12}'})
     cli("features", "s.tar", "--out=shard.zarr", tiny_model)
     assert set(stored("folder.zarr")) == {"12", "a.b"}
     assert_same(stored("shard.zarr"), stored("folder.zarr"))
 
-    tar("s.tar", {"12/front.png": front, "13/front.png": hat})
-    assert "in several folders" in cli("features", "s.tar", "--out=f.zarr", tiny_model, ok=False)
+
+def test_a_name_that_may_be_no_id_is_refused(picture, tiny_model):
+    for item in "AB":
+        picture(0, f"images/{item}/large/front.png")
+        tar(f"{item}.tar", {f"{item}/front.png": Path(f"images/{item}/large/front.png").read_bytes()})
+    assert '"front" is in several' in cli("features", "A.tar", "B.tar", "--out=f.zarr", tiny_model, ok=False)
+    assert '"large" is in several' in cli("features", "images", "--out=f.zarr", tiny_model, ok=False)
+    assert '"large" is in several' in cli("pack", "images", "--out=shards", ok=False)
+    assert "2 products (A, B)" in cli("features", "images", "--id=^([^/]+)/", "--out=f.zarr", tiny_model)
 
 
 class Trap:

@@ -9,7 +9,7 @@ from optuna.trial import TrialState
 from good_dist.config import load_config
 from good_dist.sweep.space import Space
 from good_dist.sweep.study import Study
-from helpers import SMALL_JOB, cli, running, steps, summary, wait_for_steps, wait_until, write
+from helpers import SHOP, SMALL_JOB, cli, running, shop_log, steps, summary, wait_for_steps, wait_until, write
 
 JOB = [*SMALL_JOB, "train.validate_every=2", "train.patience=0", "run.dir=sweep"]
 
@@ -61,6 +61,18 @@ def test_the_default_space_is_the_papers_less_what_is_held():
         "model.aggregator",
         "model.batch_norm",
     ]
+
+
+def test_trials_of_different_models_are_judged_alike():
+    space = Space(None, [], ["model.name=[good, good-pairs]"])
+    assert space.config({"model.name": "good"}).train.select_by == space.base.train.select_by == "ndcg"
+
+
+def test_a_sweep_does_not_go_on_with_other_data():
+    shop_log().write_csv("log.csv")
+    Study(Path("sweep"), Space(None, SHOP, []))
+    shop_log(1).write_csv("log.csv")
+    assert "other settings, data" in cli("sweep", *SHOP, "run.dir=sweep", ok=False)
 
 
 def test_ranges_take_their_keys_types_and_choices_may_be_lists():
