@@ -66,5 +66,8 @@ class Progress:
     def next_phase(self) -> "Progress":
         return Progress(self.step, self.phase + 1, start=self.step)
 
+    def refit_is_due(self, budget: Budget) -> bool:
+        return not self.refitting and self.refit().last_step(budget) > self.step
+
     def refit(self) -> "Progress":
         return Progress(self.step, self.phase, self.step, self.best, refitting=True)

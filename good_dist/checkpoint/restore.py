@@ -1,6 +1,7 @@
 """Brings a run's model back, in one process."""
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from good_dist.checkpoint.history import latest_progress
@@ -11,7 +12,7 @@ from good_dist.checkpoint.warm_start import take_over
 from good_dist.data.job import Job, prepare_job
 from good_dist.parallel.worker import Worker
 from good_dist.parallel.world import World
-from good_sharding.errors import UserError
+from good_sharding.errors import UserError, listing
 
 
 def restore_run(path: Path | str, overrides: Iterable[str] = ()) -> tuple[Worker, Progress]:
@@ -23,13 +24,20 @@ def restore_run(path: Path | str, overrides: Iterable[str] = ()) -> tuple[Worker
     return worker, progress
 
 
-def restore_forecaster(path: Path | str, overrides: Iterable[str]) -> Worker:
+def restore_forecaster(path: Path | str, overrides: Sequence[str]) -> Worker:
     """The weights to forecast with, on data that may be newer. The run's own data need not exist."""
-    run, job = _open(path, overrides)
+    is_newer = any(override.startswith("data.source=") for override in overrides)
+    run, job = _open(path, ["data.until=null"] * is_newer + [*overrides])
+    if (season := run.load_config().data.season) != job.config.data.season:
+        raise UserError(f"{path} was trained on seasons of {season}, and cannot forecast others.")
     if changes := run.changes(job, ("model.", "task.")):
         raise UserError(f"{path} was trained with other settings: {changes}.")
     if not run.summary.exists():
         raise UserError(f"{path} has not finished. Resume it first.")
+    if unread := [
+        each for each in job.store.outline.contexts if each not in job.task.inputs + job.task.targets
+    ]:
+        warnings.warn(f"The run was not trained on {listing(unread)}, whose rows are not read.", stacklevel=1)
     progress, worker = latest_progress(run), Worker(job, World.alone())
     worker.begin(progress.phase)
     take_over(worker, run, progress.final, str(path))

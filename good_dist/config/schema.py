@@ -315,7 +315,7 @@ class Train(Section):
     refit_steps: NonNegativeInt = 0
     """Steps on the held-out seasons too, for the forecast. They take at most a fifth of `train.max_steps`."""
     input_share: float = Field(default=0.4, ge=0, le=1)
-    """The share of steps in which `good-pairs` learns to predict an input context from the others."""
+    """The share of steps in which `good-pairs` predicts an input from the others; more, for a tiny target."""
     validate_every: PositiveInt = 10
     """Steps between validations."""
     select_by: Literal["roc_auc", "ndcg", "filtered_mrr"] = "roc_auc"

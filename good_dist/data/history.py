@@ -29,6 +29,7 @@ class History:
     sales: csr_array  # [own nodes, groups]
     # The same on every rank, a row for each group: `snapshot` (its place in the list), `count` (baskets or
     # edges), `sales`, `age` (in seasons) and `kind` (the log of the baskets' size, or ±1 for out and in).
+    # A member's value times `unit` is its weight in the data, or 0 for an edge that is seen from its dst.
     groups: pl.DataFrame
 
 
@@ -72,6 +73,7 @@ def _from_baskets(store: SnapshotStore, snapshots: Sequence[Snapshot], own: NDAr
             sales=pl.col("size").sum(),
             age=pl.col("days").mean() / season_days,
             kind=pl.col("size").log().mean(),
+            unit=pl.lit(1.0),
         )
         .sort("group")
     )
@@ -99,9 +101,11 @@ def _from_edges(
             rows.append(np.flatnonzero(np.diff(edges.indptr)))
             # Weights may be in any unit, so they are brought to a mean of 1.
             blocks.append(edges[rows[-1]] * np.float32(degrees / strength))
-            facts.append((place, store.census[snapshot].edges, degrees, age, kind))
+            facts.append(
+                (place, store.census[snapshot].edges, degrees, age, kind, strength / degrees * (kind >= 0))
+            )
     groups = pl.DataFrame(
-        facts, dict.fromkeys(["snapshot", "count", "sales", "age", "kind"], pl.Float64), orient="row"
+        facts, dict.fromkeys(["snapshot", "count", "sales", "age", "kind", "unit"], pl.Float64), orient="row"
     )
     members, row = sparse.vstack(blocks, "csr"), np.concatenate([np.empty(0, int), *rows])
     group = np.repeat(np.arange(len(rows)), [len(each) for each in rows])

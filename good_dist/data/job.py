@@ -54,7 +54,7 @@ class Job:
 def prepare_job(config: Config) -> Job:
     features = _open_features(config.data.features)
     store = prepare(config.data, check=lambda outline: plan_task(config, outline))
-    task = plan_task(config, store.outline)
+    task = plan_task(config, store.outline, {each: census.edges for each, census in store.census.items()})
     if not features and (store.path / SYNTHETIC_FEATURES).exists():
         features = _open_features(store.path / SYNTHETIC_FEATURES)
     listed = read_non_links(config.negatives.file, store, task.targets) if config.negatives.file else None

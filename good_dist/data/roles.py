@@ -62,7 +62,12 @@ def _refuse_typo(name: str, config: Config, known: list[str]) -> None:
     }
     for spelling, context in ({context: context for context in known} | meant).items():
         ours, theirs = name.casefold(), spelling.casefold()
-        if sorted(ours) == sorted(theirs) or difflib.get_close_matches(ours, [theirs], cutoff=TYPO_LIKENESS):
+        one_wrong = len(ours) == len(theirs) >= 4 and sum(map(str.__ne__, ours, theirs)) == 1
+        if (
+            one_wrong
+            or sorted(ours) == sorted(theirs)
+            or difflib.get_close_matches(ours, [theirs], cutoff=TYPO_LIKENESS)
+        ):
             raise UserError(
                 f'task.targets: the data has no context "{name}". Did you mean "{context}"? '
                 "If it is a market that has not opened yet, set task.new_market=true."

@@ -1,7 +1,7 @@
 """Plans a task: windows that slide by one season."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from good_dist.config import Config
 from good_dist.data.roles import choose_inputs, choose_targets
@@ -10,14 +10,16 @@ from good_sharding.errors import UserError, listing
 from good_sharding.snapshots import TEST, TRAIN, VALIDATION, WHOLE, Outline, Snapshot
 
 MOST_STAND_INS = 6
+FEW_LINKS = 300  # in a snapshot
 
 
-def plan_task(config: Config, outline: Outline) -> Task:
+def plan_task(config: Config, outline: Outline, sizes: Mapping[Snapshot, int] | None = None) -> Task:
     """The last labelled season tests, the one before validates, and the rest train. Of two, none tests.
 
-    A target with no time is judged on its held-out parts instead.
+    A target with no time is judged on its held-out parts instead. `sizes` has the snapshots' links, once
+    they are counted.
     """
-    task = (_PairPlanner if config.model.reads_pairs else _Planner)(config, outline).plan()
+    task = (_PairPlanner if config.model.reads_pairs else _Planner)(config, outline, sizes or {}).plan()
     if config.train.select_by == "filtered_mrr" and not all(map(outline.is_timeless, task.targets)):
         raise UserError("train.select_by=filtered_mrr is for targets with no seasons. Set it to roc_auc.")
     if not outline.linked.intersection(task.validation.labels):
@@ -32,8 +34,8 @@ class _Planner:
 
     least_labelled = 2
 
-    def __init__(self, config: Config, outline: Outline) -> None:
-        self.config, self.outline = config, outline
+    def __init__(self, config: Config, outline: Outline, sizes: Mapping[Snapshot, int]) -> None:
+        self.config, self.outline, self.sizes = config, outline, sizes
         self.targets = choose_targets(config, outline)
         self.inputs = choose_inputs(config, outline, self.targets)
         self.length, self.whole = len(config.model.layout), outline.whole_seasons
@@ -142,8 +144,8 @@ class _PairPlanner(_Planner):
 
     least_labelled = 1
 
-    def __init__(self, config: Config, outline: Outline) -> None:
-        super().__init__(config, outline)
+    def __init__(self, config: Config, outline: Outline, sizes: Mapping[Snapshot, int]) -> None:
+        super().__init__(config, outline, sizes)
         self.first = max(min(self.length, self.whole - 2), 2)
 
     @property
@@ -151,15 +153,24 @@ class _PairPlanner(_Planner):
         return 1
 
     def stand_ins(self) -> dict[str, list[str]]:
+        """The largest inputs, less those that are too small to tell anything."""
         timeless, seasons = self.outline.is_timeless, range(self.first, self.whole)
-        inputs = [context for context in self.inputs if context not in self.targets]
-        # Those with links in the most recent seasons first.
-        inputs.sort(key=lambda context: [not self.is_linked([context], [each]) for each in reversed(seasons)])
-        able = [each for each in inputs if not timeless(each)] or inputs
         unjudged = [each for each in self.targets if not (timeless(each) or self.is_linked([each], seasons))]
+        inputs = [context for context in self.inputs if context not in self.targets]
+        able = [each for each in inputs if not timeless(each)]
+        able = [each for each in able if self.is_linked([each], seasons)] or able
+        if not able and len(self.inputs) > 1:  # a lone input with no time would be shown its own answers
+            able = inputs
         if unjudged and not able:
-            raise UserError(f'"{unjudged[0]}" has no links, and no input context can stand in for it.')
-        return dict.fromkeys(unjudged, able[:MOST_STAND_INS])
+            raise UserError(
+                f'"{unjudged[0]}" has no links, and no input can stand in for it. '
+                "That takes an input with seasons, or two without."
+            )
+        parts = (WHOLE, *seasons[:-1]) if len(seasons) > 1 else (WHOLE, *seasons)  # the test has no say
+        sizes = {each: max(self.sizes.get(Snapshot(each, part), 0) for part in parts) for each in able}
+        largest = sorted(able, key=lambda each: -sizes[each])[:MOST_STAND_INS]
+        chosen = [each for each in largest if sizes[each] >= min(FEW_LINKS, sizes[largest[0]] / 4)]
+        return {target: [each for each in able if each in chosen] for target in unjudged}
 
     def lessons(self, seasons: Iterable[int], judged: list[str]) -> list[Window]:
         dated = not all(map(self.outline.is_timeless, judged))

@@ -145,11 +145,10 @@ class Evaluator:
                 for each in sittings
             ]
             lead = figures["model"][metric] - rival
-            leads[metric] = {
-                "baseline": best,
-                "lead": lead,
-                "interval": interval(np.mean(replicates, axis=0)),
-            }
+            bounds = (
+                None if all(each.exam.is_thin for each in sittings) else interval(np.mean(replicates, axis=0))
+            )
+            leads[metric] = {"baseline": best, "lead": lead, "interval": bounds}
         return leads
 
     @cached_property

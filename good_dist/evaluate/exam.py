@@ -24,6 +24,7 @@ from good_sharding.errors import UserError
 from good_sharding.snapshots import WHOLE, Direction, Snapshot
 
 SELECTION_QUERIES = 512  # for the NDCG that picks the best step
+FEW_PRODUCTS, FEW_BASKETS = 30, 10
 RARE_SHARE = 0.25  # of the queries: those that had sold least
 
 Figures = dict[str, float]
@@ -55,8 +56,14 @@ class Exam:
             raise UserError(
                 f'"{labels.context}" links every pair that it could, so no forecast can be judged.'
             )
-        self._candidates = candidates(worker, labels.context)
+        self._candidates = candidates(worker, labels.context, worker.job.task.training)
         self.links = self._table.links
+
+    @property
+    def is_thin(self) -> bool:
+        """Whether it rests on so few baskets or products that resampling them would say nothing."""
+        census = self._store.census[self._labels]
+        return census.products < FEW_PRODUCTS or (census.baskets or FEW_BASKETS) < FEW_BASKETS
 
     def figure(self, name: str, scorer: Scorer) -> float:
         """One of `train.select_by`, for less work than a whole sitting."""

@@ -1,5 +1,6 @@
 """Embeds every node from all of its neighbours, layer by layer, each rank its own."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -15,7 +16,6 @@ from good_dist.model.scorers import Scorer
 from good_dist.parallel.evidence import shown
 from good_dist.parallel.inputs import cast
 from good_dist.parallel.worker import Worker
-from good_sharding.snapshots import Snapshot
 
 CALIBRATION_LINKS = 16384
 
@@ -53,26 +53,22 @@ def chosen_coefficients(worker: Worker) -> Tensor | None:
     return q / q.sum()
 
 
-def candidates(worker: Worker, context: str) -> Candidates:
-    """The pairs of node types that the context links in training. For a new one, those that any does."""
+def candidates(worker: Worker, context: str, windows: Sequence[Window]) -> Candidates:
+    """The pairs of node types that the context links in these windows, or a left-out input does."""
     types, own, device = worker.job.store.products.type_ids, worker.ownership.own, worker.world.device
     linked = np.zeros((types.max() + 1,) * 2, np.int64)
     if len(linked) == 1:
         return Candidates(worker.types, torch.ones(1, 1, dtype=torch.bool, device=device))
-    links = worker.job.store.rows(
-        _training_labels(worker, context) or _training_labels(worker), own, "out"
-    ).tocoo()
+    others = set(worker.job.task.targets) - {context}
+    labels = dict.fromkeys(
+        label for window in windows for label in window.labels if label.context not in others
+    )
+    links = worker.job.store.rows(labels, own, "out").tocoo()
     linked[types[own][links.row], types[links.col]] = 1
     return Candidates(worker.types, worker.world.total(torch.from_numpy(linked).to(device)) > 0)
 
 
 def _training_sample(worker: Worker, target: int) -> Pairs:
-    table = worker.links(_training_labels(worker, worker.job.task.targets[target])[-1:])
+    labels = (window.labels[target] for window in reversed(worker.job.task.training))
+    table = worker.links([next(each for each in labels if each in worker.job.store.outline.linked)])
     return table.fixed_sample(CALIBRATION_LINKS, worker.job.config.negatives, "calibration")
-
-
-def _training_labels(worker: Worker, context: str | None = None) -> list[Snapshot]:
-    labels = dict.fromkeys(label for window in worker.job.task.training for label in window.labels)
-    return [
-        each for each in labels if each in worker.job.store.outline.linked and context in (None, each.context)
-    ]

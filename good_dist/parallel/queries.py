@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from good_dist.data.job import Job
+from good_dist.data.task import FEW_LINKS
 from good_dist.data.windows import Window
 from good_dist.model.batch import NodeInputs
 from good_dist.model.pairs.batch import Queries, QueryBatch
@@ -27,7 +28,6 @@ LINKED_QUERIES = 0.8  # the share drawn from the nodes with links. The rest teac
 POPULAR_PARTNERS = 0.5  # the share drawn by degree
 POSING = 0.08  # with content features, the share of nodes that pose as never sold in a step
 FADING = 0.6  # a window's weight against that of the next season's
-FEW_LINKS = 300  # a window with this many has half the weight
 MOST_WINDOWS = 32
 
 
@@ -82,7 +82,7 @@ class QueryBatches:
 
 
 def window_shares(job: Job, windows: Sequence[Window]) -> dict[Window, float]:
-    """The left-out inputs get `train.input_share` between them. Old or nearly empty windows get little."""
+    """The left-out inputs get `train.input_share`, before windows are cut down for having few links."""
     latest, share = max(window.season for window in windows), job.config.train.input_share
     shares: dict[Window, float] = {}
     for of_targets, total in ((True, 1 - share), (False, share)):

@@ -35,7 +35,7 @@ class Forecast:
 
     products: Products
     targets: Mapping[str, TargetModel]  # by context
-    sources: pl.DataFrame | None = None  # of good-pairs: the `context` and `season` of each group of bags
+    sources: pl.DataFrame | None = None  # of good-pairs: where each group of bags is from
 
     @property
     def contexts(self) -> list[str]:
@@ -83,6 +83,8 @@ class Forecast:
             for some in query_batches(queries, len(table))
         ]
         lists = self._lists(asked, best, top)
+        if stock is None and len(alone := asked.join(lists, on="src", how="anti")["src"]):
+            warnings.warn(f"No list for {listing(alone)}: the target links no such type.", stacklevel=2)
         if reasons:
             lists = lists.with_columns(reasons=self._reasons(scorer, lists.with_row_index("row")))
         return lists.select("src", "dst", "rank", "score", "src_name", "dst_name", *["reasons"] * reasons)

@@ -66,6 +66,7 @@ class Lead:
     baseline: str
     rival: float
     interval: list[float] | None  # of the lead
+    is_thin: bool  # there were too few links for one
 
     @property
     def loses(self) -> bool:
@@ -77,7 +78,11 @@ class Lead:
             figures += (
                 f"; {LEVEL:.0%} interval of the lead {self.interval[0]:+.4f} to {self.interval[1]:+.4f}"
             )
-        if not self.loses and (self.model == self.rival or (self.interval and self.interval[0] <= 0)):
+        if self.is_thin:
+            figures += "; too few links to tell"
+        if not self.loses and (
+            self.is_thin or self.model == self.rival or (self.interval and self.interval[0] <= 0)
+        ):
             verb = "is not clearly ahead of"
         return f"{verb} {self.baseline} on {heading(self.metric)} ({figures})"
 
@@ -121,8 +126,9 @@ def verdicts(summary: Mapping[str, Any], most: int) -> list[Verdict]:
         leads = []
         for metric in (name for start in _DECISIVE for name in scorers["model"] if name.startswith(start)):
             rival, best = max((scorers[name][metric], name) for name in scorers if name != "model")
-            interval = summary["leads"][split].get(target, {}).get(metric, {}).get("interval")
-            leads.append(Lead(metric, scorers["model"][metric], scorer_name(best, summary), rival, interval))
+            lead = summary["leads"][split].get(target, {}).get(metric, {})
+            doubt = lead.get("interval"), bool(lead) and not lead["interval"]
+            leads.append(Lead(metric, scorers["model"][metric], scorer_name(best, summary), rival, *doubt))
         found.append(
             Verdict(
                 summary["model"],

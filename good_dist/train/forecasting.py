@@ -21,7 +21,8 @@ def make_forecast(worker: Worker) -> Forecast | None:
     scorers = [
         each for part in task.parts(window) for each in infer(worker, part, chosen_coefficients(worker))
     ]
-    allowed = [candidates(worker, target) for target in task.targets]
+    taught = task.refit if task.refit and (job.refit_steps or job.config.model.reads_pairs) else task.training
+    allowed = [candidates(worker, target, taught) for target in task.targets]
     if not worker.world.leads:
         return None
     sources = None
@@ -37,6 +38,7 @@ def make_forecast(worker: Worker) -> Forecast | None:
         sources = pl.DataFrame(rows, {"context": pl.String, "season": pl.String}, orient="row")[
             past.groups["snapshot"]
         ]
+        sources = sources.with_columns(past.groups["unit"])
     models = map(TargetModel, scorers, allowed)
     return Forecast(job.store.products, dict(zip(task.targets, models, strict=True)), sources)
 

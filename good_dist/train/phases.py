@@ -64,7 +64,7 @@ def train(
             if progress.phase < budget.phases - 1:
                 progress = progress.next_phase()
                 _hand_over(worker, progress.phase, console)
-            elif budget.refit_steps and not (progress.refitting or job.config.run.validation_only):
+            elif progress.refit_is_due(budget) and not job.config.run.validation_only:
                 progress = progress.refit()
                 console.print(
                     f"For the forecast, the weights of step {progress.best} now learn from all seasons."

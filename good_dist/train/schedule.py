@@ -17,7 +17,7 @@ def learning_rate(settings: Train, step: int, steps: int, refitting: bool = Fals
 
     A refit has no validation to pick its best step, so it always settles by a linear decay.
     """
-    warmup = settings.warmup_steps
+    warmup = min(settings.warmup_steps, steps // 5) if refitting else settings.warmup_steps
     if step <= warmup:
         return settings.learning_rate * (step / warmup)
     return settings.learning_rate * DECAYS["linear" if refitting else settings.schedule](

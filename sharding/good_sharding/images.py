@@ -97,7 +97,7 @@ def refuse_namesakes(items: Iterable[str], places: Iterable[str | None]) -> None
     for item, within in zip(items, places, strict=True):
         if within is not None and first.setdefault(item, within) != within:
             raise UserError(
-                f'"{item}" is in several folders ({first[item]}, {within}), so it may not be a product\'s id. '
+                f'"{item}" is in several folders ({first[item]}, {within}), so it may be no product\'s id. '
                 "Say what is, such as --id '^([^/]+)/' for the first folder of the path."
             )
 

@@ -92,7 +92,7 @@ def test_a_new_market_is_validated_on_each_input_without_that_input():
         assert context not in {each.context for each in (*window.read, *window.others, *window.own)}
 
 
-@pytest.mark.parametrize("name", ["nroth", "North", "norht", "north2", "Norway"])
+@pytest.mark.parametrize("name", ["nroth", "North", "norht", "north2", "narth", "Norway"])
 def test_a_name_like_a_contexts_is_a_new_market_only_if_the_user_insists(name):
     settings = [f"task.targets={name}", "data.contexts={north: [Norway]}"]
     with pytest.raises(UserError, match=r'Did you mean "north".*task.new_market=true'):

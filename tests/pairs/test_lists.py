@@ -4,7 +4,7 @@ import pytest
 
 import good_dist
 from good_dist.serve.forecast import UnknownProductWarning
-from helpers import SHOP, SMALL_MODEL, cli, shop_log, write
+from helpers import SHOP, SMALL_MODEL, cli, edge_list, shop_log, write
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,7 @@ def test_reasons_are_the_logs_counts(run):
     assert lists["reasons"][0] == "; ".join(
         f"{c} {season}: {count}" for c, season, count in counts.rows()[:4]
     )
-    assert lists["reasons"][-1] == "never together before"
+    assert lists["reasons"][-1] == "not together in the last 6 seasons"
 
 
 def test_lists_keep_to_the_stock(run):
@@ -81,3 +81,27 @@ def test_the_papers_models_complete_baskets_but_have_no_reasons():
     cli("train", *SHOP, *SMALL_MODEL, "train.max_steps=1", "run.dir=run")
     assert len(good_dist.load("run").complete(["p2", "p3"], top=50)) == 38
     assert "Only good-pairs" in cli("recommend", "run", "--reasons", "--out=top.csv", ok=False)
+
+
+def test_reasons_give_an_edges_own_weight_and_direction():
+    ring = [
+        (node, (node + 1) % 9, context, season, 1)
+        for node in range(9)
+        for context in "xt"
+        for season in range(3)
+    ]
+    source = edge_list([*ring, (0, 4, "x", 1, 500)], "src,dst,context,season,weight")
+    graph = [f"data.source={source}", "data.kind=edges", "data.directed=true", "task.targets=t"]
+    cli("train", *graph, "train.max_steps=1", "run.dir=run")
+    lists = good_dist.load("run").recommend(["0", "4"], stock=["0", "4"], reasons=True)
+    assert lists["reasons"].to_list() == ["x 1: 500", "not together in the last 3 seasons"]
+
+
+def test_a_type_that_the_target_has_only_begun_to_sell_gets_lists():
+    log = shop_log()
+    log.filter(
+        (pl.col("context") != "north") | (pl.col("item") != "p1") | (pl.col("time") > "2023-09")
+    ).write_csv("log.csv")
+    log.select("item", type=pl.col("item") == "p1").unique().write_csv("catalog.csv")
+    cli("train", *SHOP, "data.catalog=catalog.csv", "train.max_steps=1", "run.dir=run")
+    assert len(good_dist.load("run").recommend("p1")) == 10

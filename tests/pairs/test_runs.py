@@ -15,6 +15,7 @@ from helpers import (
     cli,
     edge_list,
     figures,
+    job_of,
     losses,
     shop_log,
     steps,
@@ -112,7 +113,7 @@ def test_a_market_with_no_rows_is_forecast_and_the_run_says_how(inputs):
 
 def test_a_finished_run_forecasts_from_a_newer_log_without_its_own():
     shop_log().write_csv("log.csv")
-    cli("train", *REFITTED, "run.dir=run")
+    cli("train", *REFITTED, "data.until=2023-12-31", "run.dir=run")
     Path("log.csv").rename("moved.csv")
     cli("export", "run", "--out=same", "data.source=moved.csv")
     np.testing.assert_allclose(scores("same"), scores("run"), atol=1e-5)
@@ -176,3 +177,27 @@ def test_ablations_and_the_papers_space_train(variant):
 )
 def test_a_setting_that_it_would_ignore_is_refused(setting):
     assert "would do nothing for good-pairs" in cli("train", *SHOP, setting, ok=False)
+
+
+def test_a_lone_input_with_no_time_cannot_stand_in():
+    source = edge_list([(node, node + 1, "x") for node in range(40)], "src,dst,context")
+    output = cli("train", f"data.source={source}", "data.kind=edges", "task.targets=fresh", ok=False)
+    assert "no input can stand in" in output
+
+
+def test_tiny_markets_neither_stand_in_nor_decide_a_verdict():
+    pl.concat([shop_log(contexts=["east", "west"]), shop_log(contexts=["a", "b"], baskets=1)]).write_csv(
+        "log.csv"
+    )
+    assert job_of(*SHOP).task.stand_ins == {"north": ["east", "west"]}
+    cli("train", *SHOP, "task.targets=a", "train.max_steps=3", "run.dir=run")
+    assert "too few links to tell" in summary("run")["verdict"][0]
+    assert "beats" not in summary("run")["verdict"][0]
+
+
+def test_with_no_steps_left_there_is_no_refit():
+    shop_log().write_csv("log.csv")
+    settings = [*SHOP, "model.graph_encoder=false", "train.max_steps=100", "train.patience=0", "run.dir=run"]
+    cli("train", *settings, "train.refit_steps=0")
+    assert "have not learned from the held-out" in cli("train", *settings)
+    assert summary("run")["forecast_step"] == summary("run")["step"]

@@ -112,7 +112,10 @@ class PairNetwork(GraphModel):
             mixed = self.mix(
                 x, graph, restrict(self.coefficients(graph.degrees, None), sight.shown) if q is None else q
             )
-            h = h + self.neighbourhood(mixed) * rest[:, PAIRS:]
+            heard = rest[:, PAIRS:]
+            if self.contents:  # so that being never sold looks like posing as such
+                heard = heard * graph.degrees.any(1, keepdim=True)
+            h = h + self.neighbourhood(mixed) * heard
         learned = self.out(F.silu(h)).float().unflatten(1, (self.sides, -1))
         learned = learned + F.pad(self.direct(kept)[..., None], (0, learned.shape[2] - 1))
         positions = graph.from_own(sight.positions).index_select(0, graph.kept)
@@ -121,14 +124,12 @@ class PairNetwork(GraphModel):
         return Described(ends, positions, weights[:, SALES:].T.contiguous(), mixed)
 
     def _inputs(self, sight: Sight, weights: Tensor) -> Tensor:
-        """For each own node: its sales under the pair heads, whether its neighbourhood counts, and x."""
+        """For each own node: its sales under the pair heads, whether it is remembered, and x."""
         sales, mean = sight.sales @ weights, (sight.groups.sales @ weights)[:SALES]
         counts = (
             torch.ones_like(sales[:, :1]) if sight.remembered is None else sight.remembered[:, None].float()
         )
         sales, pair_sales = (sales * counts).split([SALES, PAIRS], dim=1)
-        if sight.remembered is not None or self.contents:  # so that posing as never sold looks like being so
-            counts = (sales.sum(1, keepdim=True) > 0).float()
         plenty = torch.stack([mean[0].log1p() / 2 - 1, mean[-1].log1p()]).expand(len(sales), 2)
         relative = ((sales + PRIOR_SALES) / (mean + PRIOR_SALES)).log()
         spread = (band_norms(sight.positions) + 0.1).log()
