@@ -11,7 +11,7 @@ from torch import Tensor
 from good_dist.config.schema import Model
 from good_dist.model.batch import Hop, NodeInputs, Rows, Subgraph
 from good_dist.model.sparse import Sparse
-from good_dist.model.towers import Tower
+from good_dist.model.towers import Tower, View
 from good_dist.parallel import keyed
 from good_dist.parallel.adjacency import TowerDegrees, load_adjacency, sample_rows
 from good_dist.parallel.routing import Ownership, Route
@@ -43,6 +43,13 @@ class Ends(NamedTuple):
     places: Tensor  # where each end is among the fetched rows
 
 
+class _Layer(NamedTuple):
+    edges: Sparse  # with slots as columns
+    rows: Tensor
+    destinations: Rows
+    compact: bool
+
+
 class CooperativeGraph:
     def __init__(self, store: SnapshotStore, ownership: Ownership, settings: Model) -> None:
         self.ownership = ownership
@@ -60,17 +67,18 @@ class CooperativeGraph:
         self, inputs: NodeInputs, towers: Sequence[Tower], rows: Tensor, fanout: int, key: int
     ) -> Subgraph:
         """What it takes to embed the own `rows`, given the inputs of all own nodes."""
-        hops = [
-            self._sample_hops(tower, rows, fanout, keyed.key(key, number))
-            for number, tower in enumerate(towers)
-        ]
-        return self._subgraph(inputs, towers, hops, rows, key)
+        return self._subgraph(inputs, towers, self._sample_hops(towers, rows, fanout, key), rows, key)
 
     def whole(self, inputs: NodeInputs, towers: Sequence[Tower]) -> Subgraph:
         """Every own node with all of its neighbours."""
         rows = self.ownership.rows
         every = self._rows(rows, key=0)
-        hop = cache(lambda views: self._hop(list(map(self._adjacency, views)), rows, every, compact=False))
+
+        @cache
+        def hop(views: tuple[View, ...]) -> CooperativeHop:
+            edges = Sparse.stack(list(map(self._adjacency, views)))
+            return self._hops([_Layer(edges, rows, every, compact=False)])[0]
+
         return self._subgraph(inputs, towers, [list(map(hop, tower.layers)) for tower in towers], rows, key=0)
 
     def _subgraph(
@@ -85,25 +93,37 @@ class CooperativeGraph:
         sources = self._rows(self.ownership.rows, keyed.key(key, "sources"))
         return Subgraph(inputs, sources, hops, self._rows(rows, key), rows, degrees, lambda h: h)
 
-    def _sample_hops(self, tower: Tower, rows: Tensor, fanout: int, key: int) -> list[CooperativeHop]:
-        """Sample from the last layer to the first: each hop's sources are the next one's destinations."""
-        hops: list[CooperativeHop] = []
-        for layer, views in reversed(list(enumerate(tower.layers))):
-            destinations = self._rows(rows, keyed.key(key, layer))
-            edges = [sample_rows(self._adjacency(view), rows, fanout, destinations.noise) for view in views]
-            # By the first layer a batch holds nearly every node, so it reads the inputs where they lie.
-            hops.insert(0, self._hop(edges, rows, destinations, compact=layer > 0))
-            rows = hops[0].route.rows
+    def _sample_hops(
+        self, towers: Sequence[Tower], rows: Tensor, fanout: int, key: int
+    ) -> list[list[CooperativeHop]]:
+        """Sample all towers together, from the last layer to the first.
+
+        Each hop's sources are the next one's destinations.
+        """
+        hops: list[list[CooperativeHop]] = [[] for _ in towers]
+        while going := [
+            number for number, tower in enumerate(towers) if len(hops[number]) < len(tower.layers)
+        ]:
+            layers = []
+            for number in going:
+                own = hops[number][0].route.rows if hops[number] else rows
+                layer = len(towers[number].layers) - len(hops[number]) - 1
+                destinations = self._rows(own, keyed.key(keyed.key(key, number), layer))
+                graphs = map(self._adjacency, towers[number].layers[layer])
+                edges = Sparse.stack([sample_rows(each, own, fanout, destinations.noise) for each in graphs])
+                # By the first layer a batch holds nearly every node, so it reads the inputs where they lie.
+                layers.append(_Layer(edges, own, destinations, compact=layer > 0))
+            for number, hop in zip(going, self._hops(layers), strict=True):
+                hops[number].insert(0, hop)
         return hops
 
-    def _hop(
-        self, relations: Sequence[Sparse], rows: Tensor, destinations: Rows, compact: bool
-    ) -> CooperativeHop:
-        edges = Sparse.stack(relations)
-        route, columns = self.ownership.route(edges.columns, compact)
-        edges = replace(edges, columns=columns, width=sum(route.receive))
-        kept = torch.searchsorted(route.rows, rows) if compact else rows
-        return CooperativeHop(destinations, route, edges, kept, self._band)
+    def _hops(self, layers: Sequence[_Layer]) -> list[CooperativeHop]:
+        routes, hops = self.ownership.routes([(layer.edges.columns, layer.compact) for layer in layers]), []
+        for layer, (route, columns) in zip(layers, routes, strict=True):
+            edges = replace(layer.edges, columns=columns, width=sum(route.receive))
+            kept = torch.searchsorted(route.rows, layer.rows) if layer.compact else layer.rows
+            hops.append(CooperativeHop(layer.destinations, route, edges, kept, self._band))
+        return hops
 
     def _rows(self, rows: Tensor, key: int) -> Rows:
         return Rows(keyed.noise(key, self.ownership.node_ids[rows]), self.ownership.world.total)

@@ -1,5 +1,7 @@
 """Who owns which node, and how a rank gets rows that others own."""
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,15 +53,30 @@ class Ownership:
 
         Owners serve a `compact` route from just the rows asked for, and any other from all of their rows.
         """
-        if self.world.size == 1 and not compact:
-            wanted, places = self.node_ids, slots
-        else:
-            wanted, places = distinct(slots, self.nodes)
-        counts = torch.searchsorted(wanted, self._bounds).diff()
-        receive, send = counts.tolist(), self.world.swap_counts(counts)
-        asked = self.world.swap(wanted, receive, send) - self._first
-        rows, picks = distinct(asked, len(self.own)) if compact else (self.rows, asked.int())
-        return Route(self.world, rows, Sparse.selection(picks, len(rows)), send, receive), places
+        return self.routes([(slots, compact)])[0]
+
+    def routes(self, orders: Sequence[tuple[Tensor, bool]]) -> list[tuple[Route, Tensor]]:
+        """Several at once, for the two exchanges that one would take."""
+        world, alone = self.world, self.world.size == 1
+        wanted, places = zip(
+            *(
+                (self.node_ids, slots) if alone and not compact else distinct(slots, self.nodes)
+                for slots, compact in orders
+            ),
+            strict=True,
+        )
+        receive = torch.stack([torch.searchsorted(each, self._bounds).diff() for each in wanted], dim=1)
+        send = world.swap(receive, [1] * world.size, [1] * world.size)  # both are [ranks, orders]
+        by_order = (each.split(counts) for each, counts in zip(wanted, receive.T.tolist(), strict=True))
+        by_rank = torch.cat([*itertools.chain(*zip(*by_order, strict=True))])
+        arrived = world.swap(by_rank, receive.sum(1).tolist(), send.sum(1).tolist()) - self._first
+        pieces, routes = arrived.split(send.flatten().tolist()), []
+        for number, (_, compact) in enumerate(orders):
+            asked = torch.cat(pieces[number :: len(orders)])
+            rows, picks = distinct(asked, len(self.own)) if compact else (self.rows, asked.int())
+            counts = send[:, number].tolist(), receive[:, number].tolist()
+            routes.append(Route(world, rows, Sparse.selection(picks, len(rows)), *counts))
+        return list(zip(routes, places, strict=True))
 
     def assemble(self, h: Tensor) -> Tensor:
         """From each rank's own rows to the rows of all nodes, by node id."""

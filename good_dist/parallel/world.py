@@ -48,15 +48,12 @@ class World:
         arrived: Tensor = rows if self.size == 1 else _Swap.apply(rows, self, list(send), list(receive))
         return arrived
 
-    def swap_counts(self, counts: Tensor) -> list[int]:
-        """Tell each rank r the number `counts[r]`, and return what each one tells this rank."""
-        return self.swap(counts, [1] * self.size, [1] * self.size).tolist()
-
     def gather(self, rows: Tensor) -> Tensor:
         """Every rank's rows, in order of rank."""
         if self.size == 1:
             return rows
-        counts = self.swap_counts(torch.full((self.size,), len(rows), device=self.device))
+        ones = [1] * self.size
+        counts = self.swap(torch.full((self.size,), len(rows), device=self.device), ones, ones).tolist()
         gathered = rows.new_empty((sum(counts), *rows.shape[1:]))
         for rank, share in enumerate(gathered.split(counts)):
             if len(share):
