@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from good_dist.config import Config
 from good_dist.data.roles import choose_inputs, choose_targets
@@ -10,6 +11,7 @@ from good_sharding.errors import UserError, listing
 from good_sharding.snapshots import TEST, TRAIN, VALIDATION, WHOLE, Outline, Snapshot
 
 MOST_STAND_INS = 6
+MOST_SEASONS = 16  # that good-pairs trains on. Older ones would have next to no weight
 FEW_LINKS = 300  # in a snapshot
 
 
@@ -43,9 +45,8 @@ class _Planner:
 
     def plan(self) -> Task:
         stand_ins = self.stand_ins()
-        judged = list(
-            dict.fromkeys(each for target in self.targets for each in stand_ins.get(target, [target]))
-        )
+        judges = (stand_ins.get(target, [target]) for target in self.targets)
+        judged = list(dict.fromkeys(itertools.chain(*judges)))
         seasonal = [context for context in judged if not self.outline.is_timeless(context)]
         self.require_seasons(bool(seasonal))
         if seasonal:
@@ -56,11 +57,7 @@ class _Planner:
         else:
             validation, test, training, refit = self.whole, self.whole, self.lessons([self.whole], judged), []
         # With no test season, only the contexts with no time have anything under the name of that part.
-        tested = (
-            self.window(test, TEST, judged)
-            if test is not None
-            else self.window(validation, TEST, judged, TEST)
-        )
+        tested = self.window(test or validation, TEST, judged, instead=TEST if test is None else None)
         return Task(
             self.inputs,
             self.targets,
@@ -177,17 +174,19 @@ class _PairPlanner(_Planner):
         # Relations with no time are seldom alike, so only a new one learns from the others.
         teachers = [each for each in self.inputs if not self.outline.is_timeless(each)] if dated else judged
         spans, windows = self._own_spans(), []
-        for season in seasons:
-            windows += [self.window(season, TRAIN, [target]) for target in self.targets]
-            for place, context in enumerate(each for each in teachers if each not in self.targets):
-                window = self.window(season, TRAIN, [context])
-                windows.append(window.leaving_out(window.labels[0], spans[(season + place) % len(spans)]))
-        linked = self.outline.linked
-        windows = [
-            each
-            for each in windows
-            if each.labels[0] in linked and linked.intersection(each.read + each.own + each.others)
-        ]
+        contexts, linked = (
+            [*self.targets, *(each for each in teachers if each not in self.targets)],
+            self.outline.linked,
+        )
+        for season in [each for each in seasons if not dated or self.is_linked(contexts, [each])][
+            -MOST_SEASONS:
+        ]:
+            every = self.window(season, TRAIN, contexts)
+            for place, label in enumerate(every.labels, -len(self.targets)):
+                span = spans[(season + place) % len(spans)]
+                window = replace(every, labels=(label,)) if place < 0 else every.leaving_out(label, span)
+                if label in linked and not linked.isdisjoint(window.read + window.own + window.others):
+                    windows.append(window)
         if not windows:
             raise UserError(
                 "There is nothing to learn from: before the validation season, no context has links after "
@@ -202,8 +201,7 @@ class _PairPlanner(_Planner):
         sources += [each for each in self.targets if self.config.task.own_history and not timeless(each)]
         seasons = range(max(season - history, 0), season)
         past = tuple(each for context in sources for each in self.before(context, seasons))
-        window = super().window(season, part, contexts, instead)
-        return Window(season, window.inputs, window.labels, past=past, own_seasons=history)
+        return replace(super().window(season, part, contexts, instead), past=past, own_seasons=history)
 
     def _own_spans(self) -> list[int]:
         """How much of its own past a left-out input is shown, in turn: mostly what a target will have.
@@ -214,9 +212,7 @@ class _PairPlanner(_Planner):
             return [0]
         spans = []
         for target in self.targets:
-            opened = next(
-                (each for each in range(self.whole) if self.is_linked([target], [each])), self.whole
-            )
-            span = self.whole - opened
+            ages = (self.whole - each for each in range(self.whole) if self.is_linked([target], [each]))
+            span = max(ages, default=0)
             spans += [span, span, span - 1] if span else [0, 0, 0, 1]
         return spans

@@ -101,40 +101,26 @@ class Forecast:
 
         A product's logit is the mean of those of its pairs with the basket's products.
         """
-        (scorer, candidates), nodes = self._target(context), len(self.products)
-        top, sold_out = self._length(top), self._sold_out(stock, scorer)
+        target = self._target(context)
+        top, sold_out = self._length(top), self._sold_out(stock, target.scorer)
         named = {
             str(name): _keys(items)
             for name, items in (baskets if isinstance(baskets, Mapping) else {"1": baskets}).items()
         }
         names = pl.Series([name for name, keys in named.items() for _ in keys], dtype=pl.String)
-        lines = pl.DataFrame(
-            {"basket": names, "node_id": self._node_ids(pl.concat([_keys([]), *named.values()]))}
-        )
-        lines = lines.drop_nulls().unique(maintain_order=True)
+        node_ids = self._node_ids(pl.concat([_keys([]), *named.values()]))
+        lines = pl.DataFrame({"basket": names, "node_id": node_ids}).drop_nulls().unique(maintain_order=True)
 
-        best = []
-        for _, basket in lines.group_by("basket", maintain_order=True):
-            held, (sums, voters) = (
-                _tensor(basket["node_id"], scorer),
-                torch.zeros(2, nodes, device=scorer.device),
-            )
-            for some in query_batches(held, nodes):
-                logits = candidates.restrict(scorer.catalogue(some), some)
-                sums, voters = sums + logits.nan_to_num(neginf=0).sum(0), voters + logits.isfinite().sum(0)
-            means = (
-                (sums / voters)
-                .nan_to_num(nan=-torch.inf)
-                .index_fill_(0, torch.cat([held, sold_out]), -torch.inf)
-            )
-            best.append(means.topk(top))
-        lists = self._lists(lines.select("basket").unique(maintain_order=True), best, top)
+        held = lines.group_by("basket", maintain_order=True).agg("node_id")
+        means = (_mean_logits(target, _tensor(each, target.scorer)) for each in held["node_id"])
+        lists = self._lists(
+            held.select("basket"),
+            [each.index_fill_(0, sold_out, -torch.inf).topk(top) for each in means],
+            top,
+        )
         if reasons:
-            lists = lists.with_columns(
-                reasons=self._reasons(
-                    scorer, lists.with_row_index("row").join(lines, on="basket"), len(lists)
-                )
-            )
+            pairs = lists.with_row_index("row").join(lines, on="basket")
+            lists = lists.with_columns(reasons=self._reasons(target.scorer, pairs, len(lists)))
         return lists.select("basket", "dst", "rank", "score", "dst_name", *["reasons"] * reasons)
 
     def _lists(self, asked: pl.DataFrame, best: Sequence[tuple[Tensor, Tensor]], top: int) -> pl.DataFrame:
@@ -172,9 +158,8 @@ class Forecast:
         if stock is None:
             return torch.zeros(0, dtype=torch.long, device=scorer.device)
         in_stock = _tensor(self._node_ids(_keys(stock)).drop_nulls(), scorer)
-        return (
-            torch.ones(len(self.products), device=scorer.device).index_fill_(0, in_stock, 0).nonzero()[:, 0]
-        )
+        is_out = torch.ones(len(self.products), device=scorer.device).index_fill_(0, in_stock, 0)
+        return is_out.nonzero()[:, 0]
 
     def _target(self, context: str | None) -> TargetModel:
         if context is None and len(self.targets) > 1:
@@ -200,6 +185,15 @@ class Forecast:
                 f"Unknown products get no result: {listing(unknown)}.", UnknownProductWarning, stacklevel=3
             )
         return node_ids
+
+
+def _mean_logits(target: TargetModel, held: Tensor) -> Tensor:
+    """[N], over those of a basket's products that may link with each node. Its own are -inf."""
+    sums, voters = torch.zeros(2, len(target.candidates.types), device=held.device)
+    for some in query_batches(held, len(sums)):
+        logits = target.candidates.restrict(target.scorer.catalogue(some), some)
+        sums, voters = sums + logits.nan_to_num(neginf=0).sum(0), voters + logits.isfinite().sum(0)
+    return torch.where(voters > 0, sums / voters, -torch.inf).index_fill_(0, held, -torch.inf)
 
 
 def _keys(items: Items) -> pl.Series:

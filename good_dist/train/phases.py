@@ -30,6 +30,7 @@ def train(
     """Return how the run ended, which names the checkpoints to judge and to forecast with."""
     job, world, settings = worker.job, worker.world, worker.job.config.train
     budget = Budget(settings.max_steps, settings.patience, len(worker.phases), job.refit_steps)
+    batches_of = QueryBatches if job.config.model.reads_pairs else Batches
     progress, optimisers = _resume_point(worker, run, budget), None
     if progress.step:
         optimisers = load_checkpoint(run.checkpoint(progress.step), worker)
@@ -52,11 +53,7 @@ def train(
             if optimisers:
                 engine.load_optimiser_state(optimisers)
             windows = job.task.refit if progress.refitting else job.task.training
-            loop.fit(
-                engine,
-                (QueryBatches if job.config.model.reads_pairs else Batches)(worker, sampler, windows),
-                progress,
-            )
+            loop.fit(engine, batches_of(worker, sampler, windows), progress)
             if progress.step < progress.last_step(budget):
                 console.print(f"Stopped at step {progress.step}: no gain in {progress.stale} validations.")
             load_checkpoint(run.checkpoint(progress.best), worker)

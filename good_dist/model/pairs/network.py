@@ -75,23 +75,17 @@ class PairNetwork(GraphModel):
 
     def forward(self, batch: QueryBatch) -> Outcome:
         """The ranking loss and BCE, plus the disentangler's."""
-        graph, queries = batch.graph, batch.pairs
+        graph, queries, total = batch.graph, batch.pairs, batch.graph.rows.total
         q = restrict(self.coefficients(graph.degrees, batch.draw), batch.sight.shown)
         nodes = self.describe(graph, batch.sight, q)
         with torch.autocast(q.device.type, enabled=False):  # scores differ by less than bf16 can tell
-            ends, positions = (
-                batch.ends(nodes.ends.flatten(1)).unflatten(1, nodes.ends.shape[1:]),
-                batch.ends(nodes.positions),
-            )
-            u, v = (
-                End.of(ends[:, 0], positions, queries.src[:, None]),
-                End.of(ends[:, -1], positions, queries.dst),
-            )
+            ends = batch.ends(nodes.ends.flatten(1)).unflatten(1, nodes.ends.shape[1:])
+            positions = batch.ends(nodes.positions)
+            u = End.of(ends[:, 0], positions, queries.src[:, None])
+            v = End.of(ends[:, -1], positions, queries.dst)
             counts = queries.meetings.counts(nodes.pair_weights).unflatten(1, queries.dst.shape)
             logits = self.decoder(u, v, counts * (queries.rarity > 0)[:, None])
-            link = ranking(logits, queries, graph.rows.total) + balanced_bce(
-                logits, queries, graph.rows.total
-            )
+            link = ranking(logits, queries, total) + balanced_bce(logits, queries, total)
         mixing, error = self.mixing_loss(nodes.mixed, q, graph.rows)
         return Outcome(Losses(link + self.settings.mixing_loss_weight * mixing, link, mixing, error), q)
 
