@@ -1,4 +1,4 @@
-"""What a retailer could do by counting, in the window and, if the model reads it, the target's past."""
+"""What a retailer could do by counting. The baselines may read all that the model reads."""
 
 from collections.abc import Callable, Sequence
 
@@ -51,7 +51,7 @@ class Counts(Scorer):
 
 
 def co_purchase_count(worker: Worker, window: Window) -> Counts:
-    return Counts(worker, [*window.read, *window.own[-len(worker.job.config.model.layout) :]])
+    return Counts(worker, list(dict.fromkeys(window.read + window.others + window.own)))
 
 
 BASELINES: dict[str, Callable[[Worker, Window], Scorer]] = {

@@ -174,14 +174,17 @@ class SnapshotStore:
         self, snapshots: Iterable[Snapshot], node_ids: NDArray[Any], direction: Direction = "both"
     ) -> csr_array:
         """The edges of `node_ids`, summed over `snapshots`, as [len(node_ids), N] in order of node id."""
-        matrices = (
-            csr_array(
-                tuple(_mapped(folder, name) for name in ("weights", "indices", "indptr")), (self.nodes,) * 2
-            )
-            for folder in self._matrices(snapshots, direction)
-        )
-        own = (matrix[node_ids] for matrix in matrices)
-        return sum(own, next(own, csr_array((len(node_ids), self.nodes), dtype=np.float32)))
+
+        def total(folders: list[Path]) -> csr_array:
+            """By halves, or hundreds of small snapshots would each copy the whole sum."""
+            if len(folders) > 1:
+                return total(folders[::2]) + total(folders[1::2])
+            if not folders:
+                return csr_array((len(node_ids), self.nodes), dtype=np.float32)
+            arrays = tuple(_mapped(folders[0], name) for name in ("weights", "indices", "indptr"))
+            return csr_array(arrays, (self.nodes,) * 2)[node_ids]
+
+        return total(self._matrices(snapshots, direction))
 
     def degrees(
         self, snapshots: Iterable[Snapshot], direction: Direction = "both", weighted: bool = False
