@@ -54,8 +54,9 @@ def _comparison(group: Sequence[ShownRun]) -> list[tuple[str, dict[str, float]]]
     models, baselines = [], dict[str, list[tuple[str, dict[str, float]]]]()
     for run in group:
         (_, own), *others = run.overall.items()
-        models.append((run.name, own))
-        for name, row in others:
+        models.append((run.name, _rounded(own)))
+        for name, figures in others:
+            row = _rounded(figures)
             if row not in [each for _, each in baselines.setdefault(name, [])]:
                 baselines[name].append((f"{name}, as for {run.name}", row))
     return models + [
@@ -63,12 +64,20 @@ def _comparison(group: Sequence[ShownRun]) -> list[tuple[str, dict[str, float]]]
     ]
 
 
+def _rounded(figures: dict[str, float]) -> dict[str, float]:
+    """As they are shown. The last digits differ with the number of ranks."""
+    return {name: round(value, 4) for name, value in figures.items()}
+
+
 def _learning(runs: Sequence[ShownRun]) -> list[Chart]:
     charts = [Chart("Training loss", "step", "loss", [run.curve("loss") for run in runs])]
     for selector, exam in dict.fromkeys((run.selector, run.exam) for run in runs):
         alike = [run for run in runs if (run.selector, run.exam) == (selector, exam)]
         lines = [run.curve("validation_score") for run in alike]
-        if all(run.summary["baseline_scores"] == alike[0].summary["baseline_scores"] for run in alike):
+        if all(
+            _rounded(run.summary["baseline_scores"]) == _rounded(alike[0].summary["baseline_scores"])
+            for run in alike
+        ):
             lines += alike[0].validation_baselines(int(max(line.x[-1] for line in lines)))
         charts.append(Chart(f"Validation {selector}", "step", selector, lines))
     return charts
