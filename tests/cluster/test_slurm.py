@@ -109,7 +109,7 @@ def test_preparation_and_then_a_job_on_two_nodes(slurm):
 def test_arrays_over_seeds_targets_and_configs(slurm):
     """The first two start together, on data that is not prepared, and each has a graph server."""
     settings = [*SMALL_JOB, "train.max_steps=2", "data.synthetic.seed=7"]
-    choices = ["task.targets=c2", write("rival.yaml", "model: {name: gcn}"), "--"]
+    choices = ["task.targets=c2", write("stack.yaml", "model: {aggregator: stack}"), "--"]
     seeds = slurm.submit(
         "array.sbatch", *settings, "graph.store=distgraph", "run.dir=seeds", flags=["--array=3-4"]
     )
@@ -117,11 +117,13 @@ def test_arrays_over_seeds_targets_and_configs(slurm):
     slurm.finish(slurm.submit("array.sbatch", *choices, *settings, "run.dir=choices", flags=["--array=0-1"]))
     runs = ("seeds/3", "seeds/4", "choices/0", "choices/1")
     configs = [yaml.safe_load(Path(run, "config.yaml").read_text()) for run in runs]
-    assert [(each["train"]["seed"], *each["task"]["targets"], each["model"]["name"]) for each in configs] == [
-        (3, "c4", "good"),
-        (4, "c4", "good"),
-        (0, "c2", "good"),
-        (0, "c4", "gcn"),
+    assert [
+        (each["train"]["seed"], *each["task"]["targets"], each["model"]["aggregator"]) for each in configs
+    ] == [
+        (3, "c4", "sum"),
+        (4, "c4", "sum"),
+        (0, "c2", "sum"),
+        (0, "c4", "stack"),
     ]
 
 
