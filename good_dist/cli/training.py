@@ -113,5 +113,4 @@ def sweep(
     from good_dist.sweep.worker import run_sweep
     from good_dist.tracking.console import make_console
 
-    if status := run_sweep(Space(config, overrides, search), trials, ranks, make_console()):
-        sys.exit(status)
+    run_sweep(Space(config, overrides, search), trials, ranks, make_console())

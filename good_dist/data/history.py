@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse import csr_array
 
+from good_dist.data.baskets import basket_matrix
 from good_sharding.snapshots import Direction, Snapshot, SnapshotStore
 
 SECONDS_A_DAY = 86_400
@@ -77,8 +78,7 @@ def _from_baskets(store: SnapshotStore, snapshots: Sequence[Snapshot], own: NDAr
         )
         .sort("group")
     )
-    entries = np.ones(len(rows), np.float32), rows["node_id"].to_numpy(), np.r_[0, baskets["size"].cum_sum()]
-    members = csr_array(entries, shape=(len(baskets), store.nodes))
+    members = basket_matrix(rows, store.nodes)
     holds = members.T.tocsr()[own]
     held = np.flatnonzero(np.bincount(holds.indices, minlength=len(baskets)))
     holds, group = holds[:, held], baskets["group"].to_numpy()[held]

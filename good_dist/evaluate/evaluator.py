@@ -51,10 +51,9 @@ class Evaluator:
             {name: overall for name, (overall, _) in baselines.items()},
         )
 
-    def leaning(self) -> dict[str, float]:
-        """How far the validation figure falls when the trained model is denied each input context."""
+    def leaning(self, whole: float) -> dict[str, float]:
+        """How far the validation figure falls from `whole` when the model is denied each input context."""
         window, q = self._task.validation, chosen_coefficients(self._worker)
-        whole, _ = self._select(window, q)
         return {
             context: whole - self._select(window.without(place), q, keep=False)[0]
             for place, context in enumerate(self._task.inputs)
@@ -66,8 +65,9 @@ class Evaluator:
         summary: dict[str, Any] = {VALIDATION: {}, TEST: {}}
         for split, window in task.held_out.items():
             if split == VALIDATION or not self._config.run.validation_only:
-                for part, content in self._judge(window).items():
-                    summary.setdefault(part or split, {}).update({split: content} if part else content)
+                summary[split], others = self._judge(window)
+                for part, content in others.items():
+                    summary.setdefault(part, {})[split] = content
         held_out = {split: task.held_out[split] for split in summary["baselines"]}
         selection = self.validate(chosen_coefficients(self._worker))
         summary |= {
@@ -92,8 +92,8 @@ class Evaluator:
         }
         return {"verdict": list(map(str, verdicts(summary, len(task.targets)))), **summary}
 
-    def _judge(self, window: Window) -> dict[str, Any]:
-        """One split's share of each part of the summary. The model's own figures are under ''."""
+    def _judge(self, window: Window) -> tuple[dict[str, Figures], dict[str, Any]]:
+        """The model's figures by target, and the split's share of each other part of the summary."""
         sittings, scorers = dict(self._sit(window)), ("model", *BASELINES)
         self.curves = {
             context: {name: each.exam.curve(answers) for name, answers in each.answers.items()}
@@ -109,8 +109,7 @@ class Evaluator:
             for target, contexts in judges.items()
         }
         weights = [sum(links[context] for context in contexts) for contexts in judges.values()]
-        return {
-            "": {target: each["model"] for target, each in figures.items()},
+        return {target: each["model"] for target, each in figures.items()}, {
             "baselines": {
                 target: {name: each[name] for name in BASELINES} for target, each in figures.items()
             },

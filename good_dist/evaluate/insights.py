@@ -10,7 +10,7 @@ from good_sharding.snapshots import PARTS, TRAIN, Snapshot
 MOST_INPUTS = 12  # leaving each out costs an inference
 
 
-def insights(job: Job, evaluator: Evaluator) -> dict[str, Any]:
+def insights(job: Job, evaluator: Evaluator, validation_score: float) -> dict[str, Any]:
     """All ranks take part."""
     store, task = job.store, job.task
     roles: dict[Snapshot, str] = {
@@ -29,5 +29,5 @@ def insights(job: Job, evaluator: Evaluator) -> dict[str, Any]:
             if snapshot.season not in PARTS
         ],
         "roc": evaluator.curves,
-        "leaning": evaluator.leaning() if can_spare_one else {},
+        "leaning": evaluator.leaning(validation_score) if can_spare_one else {},
     }

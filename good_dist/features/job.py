@@ -11,7 +11,7 @@ from good_dist.data.cleaning import count
 from good_dist.features.sources import Options, plan_features
 from good_dist.tracking.console import plain, progress_line
 from good_sharding.errors import UserError, listing
-from good_sharding.feature_pieces import Assembly
+from good_sharding.feature_pieces import Assembly, Encoded
 from good_sharding.features import FEATURES, FeatureStore
 from good_sharding.images import (
     SUFFIXES,
@@ -31,18 +31,21 @@ def make_features(sources: Sequence[str], store: Path, options: Options, console
     FEATURES.check_replaceable(store)
     plan, encoded, start = plan_features(sources, options), 0, time.monotonic()
 
-    def tick(more: int) -> None:
+    def tick(done: int, more: int) -> None:
         nonlocal encoded
         encoded += more
-        done, pace = assembly.done, encoded / (time.monotonic() - start)
+        pace = encoded / (time.monotonic() - start)
         show(
             done, f"{done}/{total} pieces done; this process is at {count(encoded, plan.noun)}, {pace:,.0f}/s"
         )
 
-    assembly = Assembly(store, {key: partial(encode, tick) for key, encode in plan.pieces.items()})
+    def begin(key: str) -> Encoded:
+        return plan.pieces[key](partial(tick, assembly.done))
+
+    assembly = Assembly(store, {key: partial(begin, key) for key in plan.pieces})
     total = len(plan.pieces)
-    if assembly.done:
-        console.print(f"Already encoded: {assembly.done} of {count(total, 'piece')}.")
+    if done := assembly.done:
+        console.print(f"Already encoded: {done} of {count(total, 'piece')}.")
     with progress_line(console, total) as show:
         assembly.run()
 

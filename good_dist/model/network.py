@@ -50,6 +50,12 @@ class GraphModel(nn.Module):
         h = aggregate(self.encoder(x, graph), q, graph.degrees, self.settings.aggregator)
         return F.normalize(h) if self.settings.has_unit_length else h
 
+    def outcome(self, link: Tensor, h: Tensor | None, q: Tensor, rows: Rows) -> Outcome:
+        """Eq. 4: the link loss plus the disentangler's, on the embeddings h that were mixed by q."""
+        mixing, error = self.mixing_loss(h, q, rows)
+        loss = link + self.settings.mixing_loss_weight * mixing
+        return Outcome(Losses(loss, link, mixing, error), q.detach())
+
     def mixing_loss(self, h: Tensor | None, q: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
         """Eq. 7 to 9: the mean squared log error of the disentangler's guess at q, and its mean error."""
         if self.disentangler is None:
@@ -88,14 +94,10 @@ class Network(GraphModel):
         )
 
     def forward(self, batch: Batch) -> Outcome:
-        """Eq. 4: the link loss plus the disentangler's."""
         q = self.coefficients(batch.graph.degrees, batch.draw)
         h = self.embed(batch.graph, q)
         link = self.loss.compute(self.decoder(batch.ends(h), batch.pairs), batch.pairs, self.settings)
-        mixing, error = self.mixing_loss(h, q, batch.graph.rows)
-        return Outcome(
-            Losses(link + self.settings.mixing_loss_weight * mixing, link, mixing, error), q.detach()
-        )
+        return self.outcome(link, h, q, batch.graph.rows)
 
     def embed(self, graph: Subgraph, q: Tensor | None = None, shown: Tensor | None = None) -> Tensor:
         """Mixed by q or else as the model does at inference."""

@@ -25,11 +25,9 @@ class Scorer:
         """Scores [Q, N] of the links from each query to every node, or into it."""
         raise NotImplementedError
 
-    def leaders(
-        self, queries: Tensor, restrict: Callable[[Tensor], Tensor], top: int, incoming: bool = False
-    ) -> Tensor:
+    def leaders(self, queries: Tensor, restrict: Callable[[Tensor], Tensor], top: int) -> Tensor:
         """`restrict` of the catalogue, in which scores far below the `top` need only be low."""
-        return restrict(self.catalogue(queries, incoming))
+        return restrict(self.catalogue(queries))
 
 
 @dataclass(frozen=True)

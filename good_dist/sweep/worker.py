@@ -25,8 +25,7 @@ SHOWN_TRIALS = 10
 _LOCAL_RANKS = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 
 
-def run_sweep(space: Space, budget: int, ranks: int, console: Console) -> int:
-    """Return the exit status."""
+def run_sweep(space: Space, budget: int, ranks: int, console: Console) -> None:
     if "TORCHELASTIC_RUN_ID" in os.environ:
         raise UserError("A sweep starts its own ranks. Run it without torchrun, and give --ranks.")
     base, name = space.base, f"sweep-{space.identity[:8]}"
@@ -35,11 +34,10 @@ def run_sweep(space: Space, budget: int, ranks: int, console: Console) -> int:
         with study.claim(budget) as claim:
             if claim is None:
                 _print_standings(console, study, base)
-                return 0
+                return
             console.print(plain(f"{claim.folder.name}: {' '.join(as_overrides(claim.trial.params))}"))
             console.print(plain(f"  {_run_trial(study, space, claim, ranks)}"))
     console.print("Saved and stopped, as asked. The same command resumes the sweep.")
-    return 0
 
 
 def _run_trial(study: Study, space: Space, claim: Claim, ranks: int) -> str:

@@ -109,12 +109,16 @@ def final_split(summary: Mapping[str, Any]) -> str:
     return str(list(summary["baselines"])[-1])
 
 
-def scorers_of(summary: Mapping[str, Any], split: str, most: int) -> dict[str, dict[str, dict[str, float]]]:
-    """The model's and the baselines' figures: by target, up to `most`, and over all if there are several."""
-    by_target = {
+def scorers_by_target(summary: Mapping[str, Any], split: str) -> dict[str, dict[str, dict[str, float]]]:
+    return {
         target: {"model": summary[split][target]} | baselines
         for target, baselines in summary["baselines"][split].items()
     }
+
+
+def scorers_of(summary: Mapping[str, Any], split: str, most: int) -> dict[str, dict[str, dict[str, float]]]:
+    """The model's and the baselines' figures: by target, up to `most`, and over all if there are several."""
+    by_target = scorers_by_target(summary, split)
     overall = {f"all {len(by_target)} targets": summary["overall"][split]} if len(by_target) > 1 else {}
     return overall if len(by_target) > most else by_target | overall
 

@@ -15,6 +15,7 @@ import polars as pl
 
 from good_dist.config import Config
 from good_dist.tracking.steps import StepRecord
+from good_dist.tracking.verdict import scorers_by_target
 from good_sharding.partition import Partition
 
 PATIENCE_SECONDS = 30  # for the server to answer, while the other ranks wait
@@ -57,10 +58,7 @@ class WandbRun:
         self._summarise(_flat({"partition": balance | {"cut": parts.cut, "parts": len(parts.nodes)}}))
 
     def log_summary(self, summary: Mapping[str, Any]) -> None:
-        by_target = {
-            split: {target: {"model": summary[split][target]} | each for target, each in baselines.items()}
-            for split, baselines in summary["baselines"].items()
-        }
+        by_target = {split: scorers_by_target(summary, split) for split in summary["baselines"]}
         self._summarise(
             _flat({"final": by_target, "overall": summary["overall"], "best_step": summary["step"]})
         )

@@ -65,7 +65,7 @@ def _conclude(
     job, summary = worker.job, evaluator.summary(progress)
     reports.print_summary(console, summary)
     if not job.config.run.validation_only:
-        details = insights(job, evaluator)
+        details = insights(job, evaluator, summary["validation_score"])
         load_checkpoint(run.checkpoint(progress.final), worker)
         if forecast := make_forecast(worker):
             save_forecast(forecast, run.forecast)

@@ -36,7 +36,6 @@ class Assembly:
     """`pieces` gives the way to encode each, under a key that changes whenever its result would."""
 
     def __init__(self, store: Path, pieces: Mapping[str, Callable[[], Encoded]]) -> None:
-        FEATURES.check_replaceable(store)
         self._store, self._pieces, self._source = store.resolve(), pieces, fingerprint(list(pieces))
         self._folder = self._store.with_name(f".{self._store.name}.pieces")
 

@@ -12,7 +12,7 @@ from good_dist.model.batch import NodeInputs, Subgraph
 from good_dist.model.dropout import Dropout
 from good_dist.model.mixers import restrict
 from good_dist.model.mlp import Mlp
-from good_dist.model.network import GraphModel, Losses, Outcome
+from good_dist.model.network import GraphModel, Outcome
 from good_dist.model.pairs.attention import PAIRS, SALES, Attention
 from good_dist.model.pairs.batch import BANDS, QueryBatch, Sight
 from good_dist.model.pairs.content import ContentMap
@@ -86,8 +86,7 @@ class PairNetwork(GraphModel):
             counts = queries.meetings.counts(nodes.pair_weights).unflatten(1, queries.dst.shape)
             logits = self.decoder(u, v, counts * (queries.rarity > 0)[:, None])
             link = ranking(logits, queries, total) + balanced_bce(logits, queries, total)
-        mixing, error = self.mixing_loss(nodes.mixed, q, graph.rows)
-        return Outcome(Losses(link + self.settings.mixing_loss_weight * mixing, link, mixing, error), q)
+        return self.outcome(link, nodes.mixed, q, graph.rows)
 
     def describe(self, graph: Subgraph, sight: Sight, q: Tensor | None = None) -> Described:
         """A node's vector comes from its own inputs, and from the mixed embedding of its neighbourhoods."""

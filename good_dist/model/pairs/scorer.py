@@ -35,7 +35,7 @@ class PairScorer(Scorer):
 
     def pairs(self, src: Tensor, dst: Tensor) -> Tensor:
         counts = self.meetings(src, dst).counts(self.pair_weights)
-        return self._logits(src, dst[:, None], counts[..., None], incoming=False)[:, 0]
+        return self._logits(src, dst[:, None], counts[..., None])[:, 0]
 
     def meetings(self, src: Tensor, dst: Tensor) -> Meetings:
         queries, query = src.unique(return_inverse=True)
@@ -48,25 +48,21 @@ class PairScorer(Scorer):
             logits.append(self._scan(some, counts.unflatten(1, (len(some), nodes)), incoming))
         return torch.cat(logits)
 
-    def leaders(
-        self, queries: Tensor, restrict: Callable[[Tensor], Tensor], top: int, incoming: bool = False
-    ) -> Tensor:
+    def leaders(self, queries: Tensor, restrict: Callable[[Tensor], Tensor], top: int) -> Tensor:
         """On a large catalogue, a linear guess draws up a shortlist, and only that is scored."""
         length = max(SHORTLIST, SHORTLIST_PER_PLACE * top)
         if len(self.positions) <= max(EXACT_NODES, 4 * length):
-            return super().leaders(queries, restrict, top, incoming)
-        guesses = restrict(self._guess(queries, incoming))
+            return super().leaders(queries, restrict, top)
+        guesses = restrict(self._guess(queries))
         best, shortlist = guesses.topk(length, sorted=False)
         query = torch.arange(len(queries), device=self.device).repeat_interleave(length)
-        counts = self.bags.meetings(self._rows(queries), query, shortlist.flatten()).counts(
-            self._weighing(incoming)
-        )
-        logits = self._logits(queries, shortlist, counts.unflatten(1, shortlist.shape), incoming)
+        counts = self.bags.meetings(self._rows(queries), query, shortlist.flatten()).counts(self.pair_weights)
+        logits = self._logits(queries, shortlist, counts.unflatten(1, shortlist.shape))
         return guesses.clamp_(max=UNRANKED).scatter_(1, shortlist, logits.where(best.isfinite(), -torch.inf))
 
-    def _guess(self, queries: Tensor, incoming: bool) -> Tensor:
+    def _guess(self, queries: Tensor) -> Tensor:
         """[Q, N]: what a pair would score if it had never met, and a bonus if it has, often or while rare."""
-        guesses, meetings = self._guesses[-incoming](queries), self.bags.all_meetings(self._rows(queries))
+        guesses, meetings = self._fitted_guess(queries), self.bags.all_meetings(self._rows(queries))
         counts = meetings.counts(self.pair_weights.sum(0, keepdim=True))[0]
         met, flat, rarity = meetings.pair, guesses.view(-1), self._channels[0, 0]
         both_rare = rarity[queries][met // len(rarity)] * rarity[met % len(rarity)]
@@ -74,24 +70,21 @@ class PairScorer(Scorer):
         return guesses
 
     @cached_property
-    def _guesses(self) -> list[Guess]:
-        """Outgoing and, in a directed graph, incoming. They need no bags, so all ranks have the same."""
+    def _fitted_guess(self) -> Guess:
+        """It needs no bags, so all ranks have the same."""
         by_sales = self.ends[:, 0, 0].argsort(stable=True)
         queries = by_sales[:: len(by_sales) // SAMPLED_QUERIES]
         never = self.ends.new_zeros(len(self.pair_weights), 1, len(by_sales)).expand(-1, len(queries), -1)
-        sides = self.ends.unbind(1)
-        return [
-            Guess(near, far, self.positions, queries, self._scan(queries, never, incoming=bool(side)))
-            for side, (near, far) in enumerate(zip(sides, sides[::-1], strict=True))
-        ]
+        logits = self._scan(queries, never, incoming=False)
+        return Guess(self.ends[:, 0], self.ends[:, -1], self.positions, queries, logits)
 
-    def _logits(self, queries: Tensor, partners: Tensor, counts: Tensor, incoming: bool) -> Tensor:
+    def _logits(self, queries: Tensor, partners: Tensor, counts: Tensor) -> Tensor:
         size, logits = max(self._tile // partners.shape[1], 1), []
         for some, own, counted in zip(
             queries.split(size), partners.split(size), counts.split(size, 1), strict=True
         ):
-            far = End.of(self.ends[:, 0 if incoming else -1], self.positions, own)
-            logits.append(pair_logits(self._near(some, incoming), far, counted, self.weights))
+            far = End.of(self.ends[:, -1], self.positions, own)
+            logits.append(pair_logits(self._near(some, incoming=False), far, counted, self.weights))
         return torch.cat(logits)
 
     def _near(self, queries: Tensor, incoming: bool) -> End:
