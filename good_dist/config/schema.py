@@ -276,6 +276,8 @@ class Graph(Section):
     """Whether all ranks work on one minibatch, or each samples its own from DGL's servers."""
     fanout: int = 10
     """Neighbours sampled per node and hop. -1 takes all."""
+    exact_first_hop: bool = False
+    """Sum fixed features over all neighbours once, instead of sampling the first layer's at every step."""
     partition: Literal["metis", "random"] = "metis"
     """How nodes get their owners. It changes the traffic between ranks, not the result."""
     parts: PositiveInt = 8

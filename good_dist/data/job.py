@@ -60,6 +60,7 @@ def prepare_job(config: Config) -> Job:
     listed = read_non_links(config.negatives.file, store, task.targets) if config.negatives.file else None
     job = Job(config, store, task, features, listed)
     _check_features(job)
+    _check_first_hop(job)
     _check_returns(job)
     return job
 
@@ -84,6 +85,18 @@ def _check_features(job: Job) -> None:
             raise UserError(
                 f'{features.path} has features for no product. Ids look like "{products["item"][0]}".'
             )
+
+
+def _check_first_hop(job: Job) -> None:
+    model, graph = job.config.model, job.config.graph
+    needs = {
+        "data.features, in one store for all products": ALL_TYPES in job.features,
+        "one of the paper's models, such as model.name=good": not model.reads_pairs,
+        "model.input_dropout=0": not model.input_dropout,
+        "graph.store=cooperative": graph.store == "cooperative",
+    }
+    if graph.exact_first_hop and (unmet := [need for need, is_met in needs.items() if not is_met]):
+        raise UserError(f"graph.exact_first_hop needs {unmet[0]}.")
 
 
 def _check_returns(job: Job) -> None:

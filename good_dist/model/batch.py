@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+import torch
 from torch import Tensor
 
 
@@ -13,6 +14,17 @@ class Rows:
 
     noise: Tensor  # [rows] int64: a random number for each, the same wherever the row is held
     total: Callable[[Tensor], Tensor]  # sums a tensor over all who hold a share; gradients flow back
+    sizes: Sequence[int] = ()  # in a stack of towers, this process's rows of each
+    first: int = 0  # the place in the stack of the first of those towers
+
+    def split(self, h: Tensor) -> tuple[Tensor, ...]:
+        """Tower by tower."""
+        return torch.split(h, list(self.sizes)) if len(self.sizes) > 1 else (h,)
+
+    def pick(self, weights: Tensor) -> Tensor:
+        """From the weights of a whole stack to those of these towers."""
+        towers = max(len(self.sizes), 1)
+        return weights if towers == len(weights) else weights[self.first : self.first + towers]
 
 
 class Hop(Protocol):
@@ -23,11 +35,29 @@ class Hop(Protocol):
         """The destinations."""
 
     @property
+    def sources(self) -> Rows | None:
+        """None in a first hop, whose towers all read the same rows."""
+
+    @property
     def kept(self) -> Tensor:
         """Where each destination is among the sources."""
 
+    @property
+    def is_summed(self) -> bool:
+        """Whether it knows Â x already, and so can propagate only the inputs x."""
+
     def propagate(self, h: Tensor) -> Tensor:
-        """Â h for each of the layer's R relations in turn: [sources, D] -> [R · destinations, D]."""
+        """Â h for each of the layer's R relations in turn: [sources, D] -> [R · destinations, D].
+
+        A first hop also takes a row for each tower, [sources, towers, D].
+        """
+
+
+class Pass(NamedTuple):
+    """Towers of one stack that are computed together."""
+
+    stack: int
+    hops: Sequence[Hop]  # one per layer, of which the last ends in the subgraph's `rows` for each tower
 
 
 @dataclass(frozen=True)
@@ -48,7 +78,7 @@ class Subgraph:
 
     inputs: NodeInputs  # the sources of every tower's first hop
     sources: Rows
-    towers: Sequence[Sequence[Hop]]  # for each, one hop per layer, of which the last ends in `rows`
+    passes: Sequence[Pass]  # in order of tower
     rows: Rows
     kept: Tensor  # where `rows` are among the sources
     degrees: Tensor  # [rows, towers]

@@ -1,36 +1,49 @@
-"""One round of message passing, [sources, D] -> [destinations, D']."""
+"""One round of message passing for a stack of towers, [sources, D] -> [destinations, D']."""
+
+import math
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from good_dist.model.batch import Hop
+from good_dist.model.stacked import PerTower, add_bias, linear
 
 
 class GraphConv(nn.Module):
     """Â h Wᵀ + b. Rows travel along the edges, and between ranks, on the narrower side of W."""
 
-    def __init__(self, width_in: int, width_out: int, relations: int = 1) -> None:
+    def __init__(self, towers: int, width_in: int, width_out: int, relations: int = 1) -> None:
         super().__init__()
-        self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(width_out, width_in)))
-        self.bias = nn.Parameter(torch.zeros(width_out))
+        bound = math.sqrt(6 / (width_in + width_out))  # Glorot's
+        self.weight = PerTower(torch.empty(towers, width_out, width_in).uniform_(-bound, bound))
+        self.bias = PerTower(torch.zeros(towers, width_out))
+        self.narrows = width_out < width_in
 
-    def forward(self, h: Tensor, hop: Hop) -> Tensor:
-        if len(self.weight) >= h.shape[1]:
-            return F.linear(hop.propagate(h), self.weight, self.bias)
-        z = hop.propagate(F.linear(h, self.weight))
-        return z.add_(self.bias.to(z.dtype))
+    def forward(self, h: Tensor, hop: Hop, is_projected: bool = False) -> Tensor:
+        """If it narrows, h may have been multiplied by W already."""
+        if not is_projected:
+            weight = self.weight(hop.rows)
+            if hop.is_summed or not self.narrows:
+                return linear(hop.propagate(h), hop.rows, weight, self.bias(hop.rows))
+            if hop.sources is None:
+                h = F.linear(h, weight.flatten(0, 1)).unflatten(1, weight.shape[:2])
+            else:
+                h = linear(h, hop.sources, weight)
+        return add_bias(hop.propagate(h), hop.rows, self.bias(hop.rows))
 
 
 class RelationalConv(nn.Module):
-    """R-GCN (Schlichtkrull et al.): h W₀ᵀ + Σ_r mean_r(h) W_rᵀ + b, as one product."""
+    """R-GCN (Schlichtkrull et al.): h W₀ᵀ + Σ_r mean_r(h) W_rᵀ + b, as one product, for one tower."""
 
-    def __init__(self, width_in: int, width_out: int, relations: int) -> None:
+    narrows = False
+
+    def __init__(self, towers: int, width_in: int, width_out: int, relations: int) -> None:
         super().__init__()
         self.relations = relations
         self.linear = nn.Linear((1 + relations) * width_in, width_out)
 
-    def forward(self, h: Tensor, hop: Hop) -> Tensor:
+    def forward(self, h: Tensor, hop: Hop, is_projected: bool = False) -> Tensor:
         means = hop.propagate(h).view(self.relations, len(hop.kept), h.shape[1])
         z: Tensor = self.linear(torch.cat([h.index_select(0, hop.kept), *means], dim=1))
         return z

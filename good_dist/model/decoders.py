@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from good_dist.config.schema import Model
 from good_dist.model.batch import Pairs
 from good_dist.model.mlp import Mlp
+from good_dist.model.norm import measure
 from good_dist.model.shallow import FORMULAS
 
 FIRST_DISTANCE = 2.0  # about that of an untrained pair, so that its score starts near 0
@@ -52,7 +53,8 @@ class LinkHeads(Decoder):
         to one side of zero.
         """
         head, pairs = cast(Mlp, self.heads[target]), sample()
-        scale, shift = head.norm.folded(head.hidden(_product(h, pairs)), pairs.rows)
+        statistics = measure(head.hidden(_product(h, pairs)), pairs.rows, h.dtype)
+        (scale,), (shift,) = statistics.affine(head.norm.weight, head.norm.bias)
         return {
             "w1": head.hidden.weight * scale[:, None],
             "b1": shift,

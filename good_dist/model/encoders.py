@@ -1,76 +1,112 @@
-"""Encoders: from node inputs to one embedding per tower, [towers][N, D]."""
+"""Encoders: from node inputs to one embedding per tower, [towers, N, D]."""
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
-from typing import cast
+from collections.abc import Sequence
+from typing import Any, cast
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from good_dist.config.schema import Model
-from good_dist.model.batch import Hop, Subgraph
-from good_dist.model.convolutions import GraphConv
+from good_dist.model.batch import Hop, Rows, Subgraph
+from good_dist.model.convolutions import GraphConv, RelationalConv
 from good_dist.model.dropout import Dropout, ReluDropout
 from good_dist.model.norm import BatchNorm
-from good_dist.model.towers import Tower
+from good_dist.model.stacked import Linear
+from good_dist.model.towers import Tower, stacks
 
-Convolution = Callable[[int, int, int], nn.Module]
 
+class Activation(nn.Module):
+    """The rest of Eq. 1 after the convolution: BN(DP(ReLU(z)))."""
 
-class Layer(nn.Module):
-    """Eq. 1: BN(DP(ReLU(GCN(h, A))))."""
-
-    def __init__(self, conv: nn.Module, width: int, settings: Model) -> None:
+    def __init__(self, towers: int, width: int, settings: Model) -> None:
         super().__init__()
-        self.conv = conv
-        self.activation = ReluDropout(width, settings.dropout)
-        self.norm = BatchNorm(width) if settings.has_batch_norm else None
+        self.rectify = ReluDropout(width, settings.dropout)
+        self.norm = BatchNorm(width, towers) if settings.has_batch_norm else None
 
-    def forward(self, h: Tensor, hop: Hop) -> Tensor:
-        h = self.activation(self.conv(h, hop), hop.rows)
-        normalised: Tensor = self.norm(h, hop.rows) if self.norm else h
-        return normalised
+    def forward(self, z: Tensor, rows: Rows, projection: Tensor | None) -> Tensor:
+        """BatchNorm can apply the next layer's `projection` on the way."""
+        h: Tensor = self.norm(z, rows, self.rectify, projection) if self.norm else self.rectify(z, rows)
+        return h
 
 
 class GNNRel(nn.Module):
     """Eq. 2: H_t = f_t(H_{t-1}, A_t) + M_t H_{t-2}, with H_0 = x. The first block has no residual."""
 
-    def __init__(self, width: int, tower: Tower, settings: Model, conv: Convolution) -> None:
+    def __init__(
+        self, width: int, stack: Sequence[Tower], settings: Model, conv: type[GraphConv | RelationalConv]
+    ) -> None:
         super().__init__()
-        widths = itertools.pairwise([width, *itertools.chain(*tower.layout)])
-        self.layers = nn.ModuleList(
-            Layer(conv(width_in, width_out, len(relations)), width_out, settings)
-            for (width_in, width_out), relations in zip(widths, tower.layers, strict=True)
+        towers, layout = len(stack), stack[0].layout
+        widths = list(itertools.pairwise([width, *itertools.chain(*layout)]))
+        self.convs = nn.ModuleList(
+            conv(towers, *pair, len(relations))
+            for pair, relations in zip(widths, stack[0].layers, strict=True)
         )
-        self.bounds = [0, *itertools.accumulate(map(len, tower.layout))]  # the first layer of each block
-        states = [width, *(block[-1] for block in tower.layout)]
+        self.activations = nn.ModuleList(Activation(towers, out, settings) for _, out in widths)
+        self.bounds = [0, *itertools.accumulate(map(len, layout))]  # the first layer of each block
+        self.has_norms = settings.has_batch_norm
+        states = [width, *(block[-1] for block in layout)]
         self.residuals = nn.ModuleList(
-            nn.Identity() if before == after else nn.Linear(before, after, bias=False)
+            nn.Identity() if before == after else Linear(towers, before, after, bias=False)
             for before, after in zip(states, states[2:] if settings.residuals else [], strict=False)
         )
 
     def forward(self, x: Tensor, hops: Sequence[Hop]) -> Tensor:
-        states = [x]
+        h, skips = x, []
         for t, (start, end) in enumerate(itertools.pairwise(self.bounds)):
-            h = states[-1]
-            for layer in range(start, end):
-                h = self.layers[layer](h, hops[layer])
+            if t < len(self.residuals):
+                h, skip = _Tap.apply(h, _survivors(hops[start : self.bounds[t + 2]]))
+                skips.append(skip)
+            h = self._block(h, hops, range(start, end))
             if t and self.residuals:
-                h = h + self.residuals[t - 1](_follow(states[-2], hops[self.bounds[t - 1] : end]))
-            states = [states[-1], h]
-        return states[-1]
+                skip, project = skips.pop(0), self.residuals[t - 1]
+                h = h + (project(skip, hops[end - 1].rows) if isinstance(project, Linear) else skip)
+        return h
+
+    def _block(self, h: Tensor, hops: Sequence[Hop], layers: range) -> Tensor:
+        """f_t: Eq. 1, layer after layer."""
+        projection = None
+        for layer in layers:
+            hop = hops[layer]
+            z = self.convs[layer](h, hop, is_projected=projection is not None)
+            following = cast(GraphConv, self.convs[layer + 1]) if layer + 1 in layers else None
+            projection = (
+                following.weight(hop.rows) if following and following.narrows and self.has_norms else None
+            )
+            h = self.activations[layer](z, hop.rows, projection)
+        return h
 
 
-def _follow(h: Tensor, hops: Sequence[Hop]) -> Tensor:
-    """The rows of h that are still there after `hops`."""
-    return h.index_select(0, functools.reduce(lambda kept, hop: kept[hop.kept], hops[1:], hops[0].kept))
+def _survivors(hops: Sequence[Hop]) -> Tensor:
+    """The source rows that are still there after `hops`."""
+    return functools.reduce(lambda kept, hop: kept.index_select(0, hop.kept), hops[1:], hops[0].kept)
+
+
+class _Tap(torch.autograd.Function):
+    """h, and a few of its rows. Their gradient is added to h's in place, not spread over zeros first."""
+
+    @staticmethod
+    def forward(ctx: Any, h: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        ctx.rows = rows
+        return h.view_as(h), h.index_select(0, rows)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
+        return grads[0].index_add_(0, ctx.rows, grads[1]), None
+
+
+def _by_tower(outputs: Sequence[Tensor], graph: Subgraph) -> Tensor:
+    """From each pass's output to [towers, N, D]."""
+    return torch.cat(list(outputs)).view(graph.degrees.shape[1], len(graph.kept), outputs[0].shape[1])
 
 
 class Encoder(nn.Module):
     width: int
 
-    def forward(self, x: Tensor, graph: Subgraph) -> list[Tensor]:
+    def forward(self, x: Tensor, graph: Subgraph) -> Tensor:
         raise NotImplementedError
 
 
@@ -78,14 +114,18 @@ class Towers(Encoder):
     """A GNNRel for each tower. GOOD, GCN, R-GCN and MSGCN differ in what the towers read."""
 
     def __init__(
-        self, width: int, towers: Sequence[Tower], settings: Model, conv: Convolution = GraphConv
+        self,
+        width: int,
+        towers: Sequence[Tower],
+        settings: Model,
+        conv: type[GraphConv | RelationalConv] = GraphConv,
     ) -> None:
         super().__init__()
         self.width = settings.layout[-1][-1]
-        self.towers = nn.ModuleList(GNNRel(width, tower, settings, conv) for tower in towers)
+        self.stacks = nn.ModuleList(GNNRel(width, stack, settings, conv) for stack in stacks(towers))
 
-    def forward(self, x: Tensor, graph: Subgraph) -> list[Tensor]:
-        return [tower(x, hops) for tower, hops in zip(self.towers, graph.towers, strict=True)]
+    def forward(self, x: Tensor, graph: Subgraph) -> Tensor:
+        return _by_tower([self.stacks[stack](x, hops) for stack, hops in graph.passes], graph)
 
 
 class Table(Encoder):
@@ -95,8 +135,8 @@ class Table(Encoder):
         super().__init__()
         self.width = width
 
-    def forward(self, x: Tensor, graph: Subgraph) -> list[Tensor]:
-        return [x.index_select(0, graph.kept)]
+    def forward(self, x: Tensor, graph: Subgraph) -> Tensor:
+        return x.index_select(0, graph.kept)[None]
 
 
 class MultiModal(Encoder):
@@ -107,34 +147,35 @@ class MultiModal(Encoder):
         widths = [width, *itertools.chain(*settings.layout)]
         self.width = widths[-1]
         self.ids = nn.ModuleList(nn.Linear(settings.embedding_width, out, bias=False) for out in widths[1:])
-        self.towers = nn.ModuleList(
-            nn.ModuleList(ModalLayer(*pair, settings) for pair in itertools.pairwise(widths)) for _ in towers
+        self.layers = nn.ModuleList(
+            ModalLayer(len(towers), *pair, settings) for pair in itertools.pairwise(widths)
         )
 
-    def forward(self, x: Tensor, graph: Subgraph) -> list[Tensor]:
+    def forward(self, x: Tensor, graph: Subgraph) -> Tensor:
         outputs = []
-        for layers, hops in zip(self.towers, graph.towers, strict=True):
+        for _, hops in graph.passes:
             h, ids = x, cast(Tensor, graph.inputs.embeddings)
-            for layer, widen, hop in zip(cast(nn.ModuleList, layers), self.ids, hops, strict=True):
+            for layer, widen, hop in zip(self.layers, self.ids, hops, strict=True):
                 ids = ids.index_select(0, hop.kept)
                 h = layer(h, widen(ids), hop)
             outputs.append(h)
-        return outputs
+        return _by_tower(outputs, graph)
 
 
 class ModalLayer(nn.Module):
     """With φ the leaky ReLU: φ(W₃ φ(W₁ mean(h)) + φ(W₂ h) + id), then dropout and BatchNorm as in Eq. 1."""
 
-    def __init__(self, width_in: int, width_out: int, settings: Model) -> None:
+    def __init__(self, towers: int, width_in: int, width_out: int, settings: Model) -> None:
         super().__init__()
-        self.neighbours = GraphConv(width_in, width_out)
-        self.own = nn.Linear(width_in, width_out)
-        self.combine = nn.Linear(width_out, width_out)
+        self.neighbours = GraphConv(towers, width_in, width_out)
+        self.own = Linear(towers, width_in, width_out)
+        self.combine = Linear(towers, width_out, width_out)
         self.dropout = Dropout(width_out, settings.dropout)
-        self.norm = BatchNorm(width_out) if settings.has_batch_norm else None
+        self.norm = BatchNorm(width_out, towers) if settings.has_batch_norm else None
 
     def forward(self, h: Tensor, ids: Tensor, hop: Hop) -> Tensor:
-        own = F.leaky_relu(self.own(h.index_select(0, hop.kept))) + ids
-        h = self.dropout(F.leaky_relu(self.combine(F.leaky_relu(self.neighbours(h, hop))) + own), hop.rows)
-        normalised: Tensor = self.norm(h, hop.rows) if self.norm else h
+        rows = hop.rows
+        own = F.leaky_relu(self.own(h.index_select(0, hop.kept), rows)) + ids
+        h = self.dropout(F.leaky_relu(self.combine(F.leaky_relu(self.neighbours(h, hop)), rows) + own), rows)
+        normalised: Tensor = self.norm(h, rows) if self.norm else h
         return normalised

@@ -13,7 +13,7 @@ from good_dist.model.batch import Pairs
 
 def bce(scores: Tensor, pairs: Pairs, settings: Model) -> Tensor:
     """Eq. 5: binary cross-entropy, averaged over each target's pairs and then over the targets."""
-    counts = pairs.rows.total(scores.new_tensor(pairs.sizes))
+    counts = pairs.rows.total(torch.tensor(pairs.sizes, device="cpu").to(scores, non_blocking=True))
     return (_surprise(scores, pairs) / counts[pairs.target]).sum() / counts.count_nonzero()
 
 

@@ -1,20 +1,18 @@
 """MixAGG: one embedding per node from one per context."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 
-def aggregate(h: Sequence[Tensor], q: Tensor, degrees: Tensor, aggregator: str) -> Tensor:
-    """Eq. 3: weigh h [C][N, D] by q, [C] or [N, C], then sum it into [N, D] or stack it into [N, C D].
+def aggregate(h: Tensor, q: Tensor, degrees: Tensor, aggregator: str) -> Tensor:
+    """Eq. 3: weigh h [C, N, D] by q, [C] or [N, C], then sum it into [N, D] or stack it into [N, C D].
 
     `dsum` and `dstack` also weigh by each node's degrees [N, C].
     """
     weights = q * degrees if aggregator in ("dsum", "dstack") else q
-    weighted = torch.stack(list(h), dim=1) * weights[..., None]
-    return (weighted.flatten(1) if aggregator.endswith("stack") else weighted.sum(1)).to(h[0].dtype)
+    weighted = h.transpose(0, 1) * weights[..., None]
+    return (weighted.flatten(1) if aggregator.endswith("stack") else weighted.sum(1)).to(h.dtype)
 
 
 def restrict(q: Tensor, shown: Tensor | None) -> Tensor:
@@ -49,7 +47,7 @@ class Dirichlet(Coefficients):
         random = np.random.default_rng(draw)
         alpha, uniform = 1 - random.random((2, len(self.settled)))
         logarithms = np.log(random.gamma(alpha + 1)) + np.log(uniform) / alpha
-        return torch.from_numpy(logarithms).softmax(0).to(self.settled)
+        return torch.from_numpy(logarithms).softmax(0).to(self.settled, non_blocking=True)
 
 
 class Learned(Coefficients):

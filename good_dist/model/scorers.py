@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from good_dist.model.shallow import FORMULAS
+from good_dist.model.tiles import tile_size
 
 TILE = 2**20  # activations computed at once, so that they stay in the cache
 RANKED_AT_ONCE = 2**23  # scores
@@ -52,7 +53,7 @@ class LinkScorer(Scorer):
 
     @property
     def _tile(self) -> int:
-        return TILE * (64 if self.embeddings.is_cuda else 1)  # a GPU gains more from fewer launches
+        return tile_size(TILE, self.device)
 
 
 class MlpScorer(LinkScorer):

@@ -51,6 +51,10 @@ class Sparse:
         values = torch.cat([matrix.values for matrix in matrices if matrix.values is not None])
         return cls(F.pad(lengths.cumsum(0, dtype=torch.int32), (1, 0)), columns, values, matrices[0].width)
 
+    def reading(self, columns: Tensor, width: int) -> "Sparse":
+        """With its columns renumbered."""
+        return Sparse(self.offsets, columns, self.values, width)
+
     def __matmul__(self, dense: Tensor) -> Tensor:
         product: Tensor = _Product.apply(dense, self)
         return product
@@ -69,6 +73,18 @@ class Sparse:
 
     @cached_property
     def transposed(self) -> "Sparse":
+        """SciPy's counting sort is over three times as fast as torch's sort, but it needs a CPU."""
+        if not self.columns.is_cpu:
+            return self.transposed_by_sorting()
+        from scipy.sparse import csr_array
+
+        height, data = len(self.offsets) - 1, self.columns if self.values is None else self.values
+        arrays = tuple(each.numpy() for each in (data, self.columns, self.offsets))
+        flipped = csr_array(arrays, (height, self.width)).tocsc()
+        offsets, rows, data = map(torch.from_numpy, (flipped.indptr, flipped.indices, flipped.data))
+        return Sparse(offsets, rows, None if self.values is None else data, height)
+
+    def transposed_by_sorting(self) -> "Sparse":
         rows = torch.repeat_interleave(self.offsets.diff(), output_size=len(self.columns))
         columns, order = self.columns.sort(stable=True)
         starts = torch.arange(self.width + 1, dtype=torch.int32, device=columns.device)

@@ -1,5 +1,6 @@
 """What each encoder reads. A tower is one stack of layers, with its own weights and sampled neighbours."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -32,6 +33,11 @@ class Tower:
         return tuple(
             dict.fromkeys(each for views in self.blocks for view in views for each in view.snapshots)
         )
+
+
+def stacks(towers: Sequence[Tower]) -> list[list[Tower]]:
+    """Runs of towers of one shape, which can be computed as one."""
+    return [list(stack) for _, stack in itertools.groupby(towers, lambda tower: tower.layout)]
 
 
 def by_season(inputs: Inputs, layout: Layout, directed: bool) -> list[Tower]:

@@ -1,11 +1,13 @@
 """A rank's rows of one normalised graph, and neighbour sampling from them."""
 
+import itertools
 from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from good_dist.model.sparse import Sparse
 from good_dist.model.towers import Tower, View
@@ -26,7 +28,7 @@ class TowerDegrees:
 
 
 def load_adjacency(store: SnapshotStore, view: View, ownership: Ownership, weighted: bool) -> Sparse:
-    """The own rows of Â = D^-½ (A + I) D^-½, or of the mean D⁻¹ A, with slots as columns.
+    """The own rows of Â = D^-½ (A + I) D^-½, or of the mean D⁻¹ A, with node ids as columns.
 
     A row starts with its self-loop, and goes on in order of node id, so it is the same under any partition.
     The degrees are the whole graph's: a sampled block's would make an embedding depend on its batch.
@@ -50,31 +52,45 @@ def load_adjacency(store: SnapshotStore, view: View, ownership: Ownership, weigh
         weights /= row_degrees.where(row_degrees > 0, 1)
     else:
         weights /= (row_degrees * ownership.assemble(degrees).index_select(0, node_ids)).sqrt()
-    return Sparse(offsets, ownership.slots.index_select(0, node_ids), weights, store.nodes)
+    return Sparse(offsets, node_ids.int(), weights, store.nodes)
 
 
-def sample_rows(adjacency: Sparse, rows: Tensor, fanout: int, noise: Tensor) -> Sparse:
-    """Each of `rows` with its self-loop and up to `fanout` neighbours, rescaled to estimate the full sum.
+def sample_rows(graphs: Sequence[Sparse], rows: Sequence[Tensor], fanout: int, noise: Tensor) -> Sparse:
+    """Each of `rows[t]` of `graphs[t]` with its self-loop and up to `fanout` neighbours, as copy ids.
 
-    The sample is systematic: evenly spaced along the row from a random start. That takes one random number
-    per row, never repeats a neighbour, and includes each with probability exactly fanout / degree.
+    The sample is rescaled to estimate the full sum. It is systematic: evenly spaced along the row from a
+    random start. That takes one random number per row, never repeats a neighbour, and includes each with
+    probability exactly fanout / degree.
     """
-    assert adjacency.values is not None
-    start = adjacency.offsets.index_select(0, rows)
-    degree = adjacency.offsets.index_select(0, rows + 1) - start - 1
-    taken = degree if fanout < 0 else degree.clamp(max=min(fanout, adjacency.width))
-    offsets = torch.nn.functional.pad((taken + 1).cumsum(0, dtype=torch.int32), (1, 0))
-    row = torch.repeat_interleave(taken + 1)
+    nodes, sizes = graphs[0].width, list(map(len, rows))
+    start, end = (
+        torch.cat(
+            [graph.offsets[side:].index_select(0, own) for graph, own in zip(graphs, rows, strict=True)]
+        )
+        for side in (0, 1)
+    )
+    degree = end - start - 1
+    taken = degree if fanout < 0 else degree.clamp(max=min(fanout, nodes))
+    offsets = F.pad((taken + 1).cumsum(0, dtype=torch.int32), (1, 0))
+    counts = offsets[[0, *itertools.accumulate(sizes)]].diff().tolist()
+    row, loops = torch.repeat_interleave(taken + 1, output_size=sum(counts)), offsets[:-1].long()
 
-    def spread(per_row: Tensor) -> Tensor:
-        return per_row.index_select(0, row)
-
+    # Entry i of the sample is entry origin + i · stride of the graph, but for the self-loops.
     degree, taken = degree.clamp(min=1), taken.clamp(min=1)
-    stride = spread(degree.double() / taken)
+    stride = degree.double() / taken
     # Half a step keeps rounding off the boundaries. The high bits choose, as dropout uses the low ones.
-    phase = ((noise >> 20) % degree + 0.5).double() / taken
-    draw = torch.arange(len(row), dtype=torch.int32, device=row.device) - spread(offsets[:-1] + 1)
-    is_loop = draw < 0
-    entry = spread(start) + (torch.addcmul(spread(phase), draw, stride).int() + 1).masked_fill_(is_loop, 0)
-    values = adjacency.values.index_select(0, entry) * stride.float().masked_fill_(is_loop, 1)
-    return Sparse(offsets, adjacency.columns.index_select(0, entry), values, adjacency.width)
+    origin = start + 1 + ((noise >> 20) % degree + 0.5).double() / taken - (loops + 1) * stride
+    place, stride = (
+        torch.arange(len(row), dtype=torch.float64, device=row.device),
+        stride.index_select(0, row),
+    )
+    entries = (
+        origin.index_select(0, row).addcmul_(place, stride).int().scatter_(0, loops, start).split(counts)
+    )
+    columns, values = [], []
+    for tower, (graph, own) in enumerate(zip(graphs, entries, strict=True)):
+        assert graph.values is not None
+        columns.append(graph.columns.index_select(0, own).add_(tower * nodes))
+        values.append(graph.values.index_select(0, own))
+    rescaled = torch.cat(values).mul_(stride.float().scatter_(0, loops, 1))
+    return Sparse(offsets, torch.cat(columns), rescaled, len(graphs) * nodes)

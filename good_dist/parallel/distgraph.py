@@ -1,37 +1,22 @@
 """The DistGraph store: a rank samples its own minibatch from DGL's servers, and computes every layer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from good_dist.model.batch import Features, NodeInputs, Rows, Subgraph
+from good_dist.model.batch import Features, NodeInputs, Pass, Rows, Subgraph
 from good_dist.model.sparse import Sparse
-from good_dist.model.towers import Tower, View
+from good_dist.model.towers import Tower, View, stacks
 from good_dist.parallel import keyed
 from good_dist.parallel.adjacency import TowerDegrees
 from good_dist.parallel.cooperative import Ends
+from good_dist.parallel.hops import EdgeHop, copies_of, tower_sizes
 from good_dist.parallel.routing import Ownership, Route, distinct
 from good_sharding.graph_service import GraphClient
-
-
-@dataclass(frozen=True)
-class LocalHop:
-    rows: Rows
-    edges: Sparse  # [relations · destinations, sources]; a row starts with its self-loop
-
-    @property
-    def kept(self) -> Tensor:
-        return self.edges.columns[self.edges.offsets[: len(self.rows.noise)]].long()
-
-    def propagate(self, h: Tensor) -> Tensor:
-        return self.edges @ h
-
-    def reading(self, columns: Tensor, sources: int) -> "LocalHop":
-        return replace(self, edges=replace(self.edges, columns=columns, width=sources))
 
 
 class DistGraphSampler:
@@ -45,35 +30,57 @@ class DistGraphSampler:
     ) -> Ends:
         ownership = self._ownership
         ends, places = distinct(node_ids, ownership.nodes)
-        hops = [
-            self._hops(tower, ends, fanout, keyed.key(key, number)) for number, tower in enumerate(towers)
+        by_stack = [
+            self._hops(stack, ends, fanout, keyed.key(key, number))
+            for number, stack in enumerate(stacks(towers))
         ]
 
         # The towers' first layers share one fetch of the inputs from their owners.
-        wanted = [ends, *(tower[0].edges.columns for tower in hops)]
-        route, columns = ownership.route(ownership.slots[torch.cat(wanted)])
+        wanted = [ends, *(hops[0].edges.columns for hops in by_stack)]
+        route, columns = ownership.route(torch.cat(wanted))
         sources = ends.new_empty(sum(route.receive)).index_put_((columns,), torch.cat(wanted))
         kept, *first_columns = columns.split([len(each) for each in wanted])
-        for tower, own in zip(hops, first_columns, strict=True):
-            tower[0] = tower[0].reading(own, len(sources))
-
+        passes = [
+            Pass(number, [_reading(first, own, len(sources)), *later])
+            for number, ((first, *later), own) in enumerate(zip(by_stack, first_columns, strict=True))
+        ]
         rows, degrees = self._rows(ends, key), self._degrees(towers, ends)
         fetched, source_rows = (
             self._fetch(inputs, route, sources),
             self._rows(sources, keyed.key(key, "sources")),
         )
-        graph = Subgraph(fetched, source_rows, hops, rows, kept.long(), degrees, partial(_fetch_rows, route))
+        graph = Subgraph(
+            fetched, source_rows, passes, rows, kept.long(), degrees, partial(_fetch_rows, route)
+        )
         return Ends(graph, lambda h: h, places)
 
-    def _hops(self, tower: Tower, node_ids: Tensor, fanout: int, key: int) -> list[LocalHop]:
+    def _hops(self, stack: Sequence[Tower], ends: Tensor, fanout: int, key: int) -> list[EdgeHop]:
         """Sample from the last layer to the first, whose columns are left as node ids."""
-        hops: list[LocalHop] = []
-        for layer, views in reversed(list(enumerate(tower.layers))):
-            edges = Sparse.stack([self._sample(view, node_ids, fanout) for view in views])
-            hop = LocalHop(self._rows(node_ids, keyed.key(key, layer)), edges)
+        towers, nodes = len(stack), self._ownership.nodes
+        layers = list(zip(*(tower.layers for tower in stack), strict=True))
+
+        def describe(copy_ids: Tensor, layer: int) -> Rows:
+            return replace(
+                self._rows(copy_ids, keyed.key(key, layer)), sizes=tower_sizes(copy_ids, towers, nodes)
+            )
+
+        hops: list[EdgeHop] = []
+        copy_ids = copies_of(ends, towers, nodes)
+        rows = describe(copy_ids, len(layers) - 1)
+        for layer in reversed(range(len(layers))):
+            parts = [
+                (tower, self._sample(view, node_ids, fanout))
+                for views in zip(*layers[layer], strict=True)
+                for tower, (view, node_ids) in enumerate(
+                    zip(views, rows.split(copy_ids % nodes), strict=True)
+                )
+            ]
+            tower = torch.cat([torch.full_like(part.columns, place) for place, part in parts])
+            hop = EdgeHop(rows, None, copy_ids, Sparse.stack([part for _, part in parts]), towers=tower)
             if layer:
-                node_ids, columns = distinct(edges.columns, self._ownership.nodes)
-                hop = hop.reading(columns, len(node_ids))
+                copy_ids, columns = distinct(hop.edges.columns + nodes * tower, towers * nodes)
+                rows = describe(copy_ids, layer - 1)
+                hop = replace(_reading(hop, columns, len(copy_ids)), sources=rows, towers=None)
             hops.insert(0, hop)
         return hops
 
@@ -109,11 +116,17 @@ class DistGraphSampler:
         ownership = self._ownership
         featured = ownership.assemble(torch.zeros_like(ownership.rows).index_fill_(0, own_rows, 1))
         rows = featured[sources].nonzero()[:, 0]
-        route, _ = ownership.route(ownership.slots[sources[rows]])
+        route, _ = ownership.route(sources[rows])
         return Features(rows, route.fetch(features.vectors[torch.searchsorted(own_rows, route.rows)]))
 
     def _rows(self, node_ids: Tensor, key: int) -> Rows:
         return Rows(keyed.noise(key, node_ids), self._ownership.world.total)
+
+
+def _reading(hop: EdgeHop, columns: Tensor, sources: int) -> EdgeHop:
+    """With its columns renumbered. A row starts with its self-loop, which says where it is kept."""
+    kept = columns[hop.edges.offsets[: len(hop.kept)]].long()
+    return replace(hop, kept=kept, edges=hop.edges.reading(columns, sources))
 
 
 def _fetch_rows(route: Route, own: Tensor) -> Tensor:

@@ -34,7 +34,7 @@ class Worker:
         self.dtype = compute_dtype(job.config.train.precision, world.device)
         self.ownership = Ownership(parts.owners if parts else np.zeros(job.store.nodes, np.int32), world)
         self.types = torch.from_numpy(job.store.products.type_ids).to(world.device)
-        self.graph = CooperativeGraph(job.store, self.ownership, job.config.model)
+        self.graph = CooperativeGraph(job.store, self.ownership, job.config)
         self._tables = cache(lambda labels, known: LinkTable(job, self.ownership, self.types, labels, known))
         self._features = read_features(job, self.ownership, self.dtype)
         self._contents = cache(lambda: [fit_content(each, self.ownership) for each in self._features])

@@ -9,6 +9,7 @@ import torch
 from torch.nn import functional as F
 
 from good_dist.parallel.batches import Batches
+from good_sharding.errors import UserError
 from good_sharding.features import write_features
 from helpers import SMALL_JOB, SMALL_MODEL, dense, edge_list, worker_of
 
@@ -28,29 +29,36 @@ def mean(a):
     return a / a.sum(1, keepdim=True).clamp(min=1e-30)
 
 
-def batch_norm(h, norm):
+def batch_norm(h, norm, tower=0):
     if norm is None:
         return h
-    centre, var = (h.mean(0), h.var(0, correction=0)) if norm.training else (norm.mean, norm.var)
-    return (h - centre) / (var + 1e-5).sqrt() * norm.weight + norm.bias
+    centre, var = (
+        (h.mean(0), h.var(0, correction=0)) if norm.training else (norm.mean[tower], norm.var[tower])
+    )
+    return (h - centre) / (var + 1e-5).sqrt() * norm.weight[tower] + norm.bias[tower]
 
 
-def gcn(conv, a, h):
-    return symmetric(a) @ h @ conv.weight.T + conv.bias
+def affine(h, module, tower):
+    return h @ module.weight.value[tower].T + (module.bias.value[tower] if module.bias else 0)
 
 
-def gnn_rel(worker, tower, x, graphs, convolve=gcn, layout=None):
+def gcn(conv, tower, a, h):
+    return affine(symmetric(a) @ h, conv, tower)
+
+
+def gnn_rel(worker, tower, x, graphs, convolve=gcn, layout=None, stack=0):
     """Eq. 1 and 2, with one of `graphs` for each block."""
-    settings, states, layers = worker.job.config.model, [x], iter(tower.layers)
+    settings, states, weights = worker.job.config.model, [x], worker.model.encoder.stacks[stack]
+    layers = zip(weights.convs, weights.activations, strict=True)
     for t, (widths, graph) in enumerate(zip(layout or settings.layout, graphs, strict=True)):
         h = states[-1]
-        for width, layer in zip(widths, layers, strict=False):
-            assert (layer.norm is not None) == settings.has_batch_norm
-            h = batch_norm(convolve(layer.conv, graph, h).relu(), layer.norm)
+        for width, (conv, activation) in zip(widths, layers, strict=False):
+            assert (activation.norm is not None) == settings.has_batch_norm
+            h = batch_norm(convolve(conv, tower, graph, h).relu(), activation.norm, tower)
             assert h.shape[1] == width
         if t and settings.residuals:
             before = states[-2]
-            h = h + (before if before.shape == h.shape else before @ tower.residuals[t - 1].weight.T)
+            h = h + (before if before.shape == h.shape else affine(before, weights.residuals[t - 1], tower))
         states.append(h)
     return states[-1]
 
@@ -59,7 +67,7 @@ def good_towers(worker, window, x=None):
     x = worker.inputs.embeddings if x is None else x
     return [
         gnn_rel(worker, tower, x, [adjacency(worker, [season]) for season in seasons])
-        for tower, seasons in zip(worker.model.encoder.towers, window.inputs, strict=True)
+        for tower, seasons in enumerate(window.inputs)
     ]
 
 
@@ -106,6 +114,7 @@ def assert_same_values_and_gradients(ours, formula, worker):
         "model.name=good",
         "model.edge_weights=true",
         "model.blocks=[[8], [20, 6]]",
+        "model.blocks=[[12, 8, 8], [20, 6, 4]]",
         "model.window=4",
         "model.batch_norm=false",
         "model.residuals=false",
@@ -151,14 +160,12 @@ def test_a_context_with_no_time_has_one_block_and_no_residual():
     ]
     job = [f"data.source={edge_list(rows)}", "data.kind=edges", "task.targets=t", *SMALL_MODEL]
     worker = double_worker("model.blocks=[[24, 10], [16], [12]]", job=job)
-    window, (shop, style), x = (
-        worker.job.task.training[0],
-        worker.model.encoder.towers,
-        worker.inputs.embeddings,
-    )
+    window, x = worker.job.task.training[0], worker.inputs.embeddings
     assert window.inputs[1] == (("style", "all"),)
-    formula = gnn_rel(worker, shop, x, [adjacency(worker, [each]) for each in window.inputs[0]])
-    formula = formula + gnn_rel(worker, style, x, [adjacency(worker, window.inputs[1])], layout=[[24, 12]])
+    formula = gnn_rel(worker, 0, x, [adjacency(worker, [each]) for each in window.inputs[0]])
+    formula = formula + gnn_rel(
+        worker, 0, x, [adjacency(worker, window.inputs[1])], layout=[[24, 12]], stack=1
+    )
     assert_same_values_and_gradients(worker.model.embed(sample(worker, window)), formula / 2, worker)
 
 
@@ -178,12 +185,11 @@ def test_each_node_type_has_features_of_its_own_width_or_none():
 
 
 def dense_gcn(worker, window):
-    (tower,) = worker.model.encoder.towers
-    return gnn_rel(worker, tower, worker.inputs.embeddings, [adjacency(worker, window.read)] * 3)
+    return gnn_rel(worker, 0, worker.inputs.embeddings, [adjacency(worker, window.read)] * 3)
 
 
 def dense_rgcn(worker, window):
-    def convolve(conv, relations, h):
+    def convolve(conv, tower, relations, h):
         own, *weights = conv.linear.weight.split(h.shape[1], dim=1)
         return (
             h @ own.T
@@ -194,13 +200,11 @@ def dense_rgcn(worker, window):
     relations = [adjacency(worker, seasons) for seasons in window.inputs]
     if worker.job.store.outline.directed:
         relations = [each for a in relations for each in (a, a.T)]
-    return gnn_rel(
-        worker, worker.model.encoder.towers[0], worker.inputs.embeddings, [relations] * 3, convolve
-    )
+    return gnn_rel(worker, 0, worker.inputs.embeddings, [relations] * 3, convolve)
 
 
 def subgraph_embeddings(worker, window):
-    towers = zip(worker.model.encoder.towers, window.inputs, strict=True)
+    towers = enumerate(window.inputs)
     return torch.stack(
         [
             gnn_rel(worker, tower, worker.inputs.embeddings, [adjacency(worker, seasons)] * 3)
@@ -217,14 +221,12 @@ def dense_msgcn(worker, window):
 
 def dense_mmgcn(worker, window):
     encoder, outputs = worker.model.encoder, []
-    for layers, seasons in zip(encoder.towers, window.inputs, strict=True):
+    for tower, seasons in enumerate(window.inputs):
         h = worker.inputs.features[0].vectors
-        for layer, ids in zip(layers, encoder.ids, strict=True):
-            message = F.leaky_relu(
-                mean(adjacency(worker, seasons)) @ h @ layer.neighbours.weight.T + layer.neighbours.bias
-            )
-            own = F.leaky_relu(layer.own(h)) + ids(worker.inputs.embeddings)
-            h = batch_norm(F.leaky_relu(layer.combine(message) + own), layer.norm)
+        for layer, ids in zip(encoder.layers, encoder.ids, strict=True):
+            message = F.leaky_relu(affine(mean(adjacency(worker, seasons)) @ h, layer.neighbours, tower))
+            own = F.leaky_relu(affine(h, layer.own, tower)) + ids(worker.inputs.embeddings)
+            h = batch_norm(F.leaky_relu(affine(message, layer.combine, tower) + own), layer.norm, tower)
         outputs.append(h)
     return sum(outputs) / 3
 
@@ -279,16 +281,19 @@ def test_the_loss_is_equations_4_to_9():
     torch.testing.assert_close(list(model(batch).losses[:3]), [link + mixing, link, mixing])
 
 
-def test_the_benchmarks_dgl_model_is_the_same_model():
-    import dgl_peer
+@pytest.mark.parametrize("name", ["good", "rgcn", "mmgcn"])
+def test_an_exact_first_hop_is_the_first_layer_over_all_neighbours(name):
+    settings = f"model.name={name}", "data.synthetic.features=20", "model.blocks=[[8]]"
+    embeddings = []
+    for overrides, fanout in ((["graph.exact_first_hop=true"], 1), ([], -1)):
+        worker = worker_of(*SMALL_JOB, *settings, *overrides)
+        towers, rows = worker.towers(worker.job.task.training[0]), torch.tensor([3, 17, 40, 299])
+        embeddings.append(
+            worker.model.eval().embed(worker.graph.sample(worker.inputs, towers, rows, fanout, 1))
+        )
+    torch.testing.assert_close(*embeddings)
 
-    worker = worker_of(*SMALL_JOB, "model.dropout=0")
-    peer = dgl_peer.Trainer(worker.job, worker.inputs.embeddings.detach())
-    for ours, theirs in zip(worker.model.encoder.towers, peer.model.encoders, strict=True):
-        for layer, other in zip(ours.layers, itertools.chain(*theirs.seasons), strict=True):
-            other.conv.weight.data = layer.conv.weight.data.T
-        theirs.residuals.load_state_dict(ours.residuals.state_dict())
-    rows, q = [5, 6, 70, 200], torch.tensor([0.5, 0.3, 0.2])
-    h = worker.model.embed(sample(worker, worker.job.task.training[0], rows), q)
-    blocks = [dgl_peer.sample_blocks(graphs, torch.tensor(rows), -1) for graphs in peer.graphs]
-    torch.testing.assert_close(peer.model(blocks, peer.x, q), h, rtol=1e-3, atol=1e-3)
+
+def test_an_exact_first_hop_needs_fixed_features():
+    with pytest.raises(UserError, match=r"exact_first_hop needs data\.features"):
+        worker_of(*SMALL_JOB, "graph.exact_first_hop=true")

@@ -27,7 +27,7 @@ with join_world(timeout=120) as world, torch.no_grad():
             torch.testing.assert_close(embed(towers, -1)[1], whole[node_ids])
 
         def row_sums(fanout):
-            edges = embed(towers, fanout)[0].towers[0][-1].edges
+            edges = embed(towers, fanout)[0].passes[0].hops[-1].edges
             assert fanout < 0 or edges.offsets.diff().max() == fanout + 1
             return edges @ torch.ones(edges.width, 1, device=world.device)
 

@@ -19,7 +19,7 @@ def adjacency():
 
 def sample(adjacency, fanout, key):
     rows = torch.arange(adjacency.width)
-    return sample_rows(adjacency, rows, fanout, keyed.noise(key, rows))
+    return sample_rows([adjacency], [rows], fanout, keyed.noise(key, rows))
 
 
 @pytest.mark.parametrize("fanout", [1, 4, 1000])

@@ -98,7 +98,7 @@ class PairNetwork(GraphModel):
             x = torch.cat([x, graph.inputs.embeddings], dim=1)
         x = self.input_dropout(x, graph.sources)
 
-        target = torch.tensor(0 if sight.target is None else 1 + sight.target, device=x.device)
+        target = torch.full((), 0 if sight.target is None else 1 + sight.target, device=x.device)
         kept, mixed = x.index_select(0, graph.kept), None
         h = self.own(kept) + self.by_target(target)
         if self.has_encoder:

@@ -11,6 +11,7 @@ from good_dist.model.pairs.bags import Bags, Meetings
 from good_dist.model.pairs.decoder import End, pair_logits
 from good_dist.model.pairs.guess import Guess
 from good_dist.model.scorers import Scorer
+from good_dist.model.tiles import tile_size
 
 TILE = 2**14  # pairs computed at once, so that they stay in the cache
 EXACT_NODES = 16_384  # up to this many, every node is scored for every query
@@ -116,4 +117,4 @@ class PairScorer(Scorer):
 
     @property
     def _tile(self) -> int:
-        return TILE * (64 if self.ends.is_cuda else 1)  # a GPU gains more from fewer launches
+        return tile_size(TILE, self.device)
