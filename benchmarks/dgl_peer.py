@@ -1,9 +1,9 @@
 """GOOD on DGL, written the way DGL's guides teach: sampled blocks and GraphConv."""
 
 import torch
-from peer import Peer
 
 from good_sharding.dgl_compat import load_dgl
+from peer import Peer
 
 dgl = load_dgl()
 
@@ -43,11 +43,15 @@ class DglPeer(Peer):
         self.graphs, self.target = self.graphs_of(window), dgl.graph(tuple(window.labels), num_nodes=nodes)
 
     def graphs_of(self, window):
-        return [self.by_layer([normalised(edges, self.nodes) for edges in seasons]) for seasons in window.inputs]
+        return [
+            self.by_layer([normalised(edges, self.nodes) for edges in seasons]) for seasons in window.inputs
+        ]
 
     def draw_pairs(self, links):
         positive = self.target.find_edges(torch.randint(self.target.num_edges(), (links,)))
-        return torch.stack(positive), torch.stack(dgl.sampling.global_uniform_negative_sampling(self.target, links))
+        return torch.stack(positive), torch.stack(
+            dgl.sampling.global_uniform_negative_sampling(self.target, links)
+        )
 
     def embed(self, node_ids, q):
         sampled = [sample_blocks(graphs, node_ids, self.config.graph.fanout) for graphs in self.graphs]
@@ -55,3 +59,20 @@ class DglPeer(Peer):
             weight * encoder(blocks, self.x.index_select(0, blocks[0].srcdata[dgl.NID]))
             for weight, encoder, blocks in zip(q, self.encoders, sampled, strict=True)
         )
+
+    def examiner(self, window):
+        """A function that scores the window's links and as many non-links, from all neighbours."""
+        graphs, links = self.graphs_of(window), window.labels[:, window.labels[0] < window.labels[1]]
+        target = dgl.graph(tuple(window.labels), num_nodes=self.nodes)
+        non_links = torch.stack(dgl.sampling.global_uniform_negative_sampling(target, links.shape[1]))
+        src, dst = torch.cat([links, non_links], dim=1)
+
+        @torch.no_grad()
+        def score():
+            self.eval()
+            h = sum(encoder(own, self.x) for encoder, own in zip(self.encoders, graphs, strict=True)) / len(
+                graphs
+            )
+            return self.link(h[src] * h[dst])[:, 0], torch.arange(len(src)) < links.shape[1]
+
+        return score

@@ -23,7 +23,9 @@ def window_of(job, window):
     """As good-dist has prepared it."""
 
     def edges(snapshot):
-        return torch.from_numpy(np.stack(job.store.rows([snapshot], np.arange(job.store.nodes)).nonzero())).long()
+        return torch.from_numpy(
+            np.stack(job.store.rows([snapshot], np.arange(job.store.nodes)).nonzero())
+        ).long()
 
     return Window([list(map(edges, seasons)) for seasons in window.inputs], edges(window.labels[0]))
 

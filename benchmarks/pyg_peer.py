@@ -3,9 +3,10 @@
 import warnings
 
 import torch
-from peer import Peer
 from torch_geometric import EdgeIndex
 from torch_geometric.nn.conv.gcn_conv import GCNConv, gcn_norm
+
+from peer import Peer
 
 warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
 
@@ -50,4 +51,6 @@ class PygPeer(Peer):
 
     def embed(self, node_ids, q):
         towers = zip(q, self.encoders, self.graphs, strict=True)
-        return sum(weight * encoder(graphs, self.x) for weight, encoder, graphs in towers).index_select(0, node_ids)
+        return sum(weight * encoder(graphs, self.x) for weight, encoder, graphs in towers).index_select(
+            0, node_ids
+        )

@@ -1,19 +1,17 @@
-"""Times one training step, sampling and gathering included, beside the same model on DGL.
+"""Times one training step, sampling and gathering included, beside the same model on DGL and on PyG.
 
-    python benchmarks/step.py [--steps 5] [--config configs/paper_st.yaml] [key=value ...]
+    python benchmarks/step.py [--steps 5] [--config configs/paper_st.yaml] [--only NAME ...] [key=value ...]
 
-Both run in bf16 where the CPU has it. Each has a process of its own, so that its peak memory is its own.
+All run in bf16 where the hardware has it, but for PyG on a CPU, which has no sparse bf16 product. On a GPU,
+DGL is left out, as its wheel has no CUDA. Given train.precision=bf16 on a CPU with none, the dense products
+are emulated, and their time is left out.
 """
 
-import argparse
+import contextlib
 import itertools
-import multiprocessing
 import os
-import resource
 import statistics
 import time
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import torch
 
@@ -21,70 +19,123 @@ from good_dist.config import load_config
 from good_dist.data.job import prepare_job
 from good_dist.parallel.batches import Batches
 from good_dist.parallel.engine import DdpEngine
-from good_dist.parallel.hardware import compute_dtype
-from good_dist.parallel.memory import keep_freed_memory
+from good_dist.parallel.hardware import compute_dtype, has_bf16
+from good_dist.parallel.inputs import read_features
+from good_dist.parallel.memory import keep_freed_memory, peak_gib
+from good_dist.parallel.routing import Ownership
 from good_dist.parallel.worker import Worker
 from good_dist.parallel.world import World
+from harness import CONFIGS, apart, parser_of, print_header, print_row
+from meter import Meter
+from peer import window_of
 
-CPU = torch.device("cpu")
-PAPER_ST = Path(__file__).parent.parent / "configs" / "paper_st.yaml"
 
-
-def ours(job):
-    worker = Worker(job, World(CPU))
+def ours(job, world, dtype):
+    worker = Worker(job, world)
     batches, engine, steps = Batches(worker), DdpEngine(worker), itertools.count(1)
     return lambda: engine.step(batches.of_step(next(steps)), job.config.train.learning_rate)[0]["loss"]
 
 
-def peer(job):
-    from dgl_peer import Trainer
+def peer_inputs(job, world, dtype):
+    features = read_features(
+        job, Ownership(torch.zeros(job.store.nodes, dtype=torch.int32).numpy(), world), dtype
+    )
+    return (
+        job.config,
+        window_of(job, job.task.training[0]),
+        job.store.nodes,
+        *(each.vectors for each in features),
+    )
 
-    return Trainer(job, Worker(job, World(CPU)).inputs.features[0].vectors).step
+
+def dgl(job, world, dtype):
+    """In bf16 the whole model is cast, as DGL advises for CPUs, which spares it fp32 activations."""
+    from dgl_peer import DglPeer
+
+    return DglPeer(*peer_inputs(job, world, dtype)).to(dtype).step
 
 
-# good-dist tunes the memory allocator for itself. A DGL user could do the same, so DGL runs both ways.
+def pyg(job, world, dtype):
+    from pyg_peer import PygPeer
+
+    dtype = dtype if world.device.type == "cuda" else torch.float32
+    return PygPeer(*peer_inputs(job, world, dtype), device=world.device, dtype=dtype).step
+
+
+# Each with whether the memory allocator is tuned. good-dist does that for itself, and so could a peer's user.
 CONTESTANTS = {
-    "good-dist": (ours, True),
-    "DGL": (peer, False),
-    "DGL, tuned allocator": (peer, True),
+    "good-dist": (ours, True, []),
+    "exact-first-hop": (ours, True, ["graph.exact_first_hop=true"]),
+    "DGL": (dgl, False, []),
+    "DGL-tuned": (dgl, True, []),
+    "PyG": (pyg, True, []),
 }
 
 
-def measure(contestant, tuned, config, steps):
-    """The seconds of each step after a warm-up step, the last loss, and the peak memory in GiB."""
+def measure(build, tuned, config, steps, emulate):
+    """The seconds of each step after the warm-up, the last loss, the peak GiB, and a step's arithmetic."""
     if tuned:
         keep_freed_memory()
-    step, seconds = contestant(prepare_job(config)), []
-    for _ in range(steps + 1):
+    world, seconds = World.alone(), []
+    step = build(prepare_job(config), world, compute_dtype(config.train.precision, world.device))
+    with Meter(emulate) as first:
+        step()
+    for _ in range(steps + steps // 4):
+        meter, start = Meter(emulate), time.perf_counter()
+        with meter if emulate else contextlib.nullcontext():
+            loss = step()  # reading the loss waits for a GPU
+        seconds.append(time.perf_counter() - start - meter.seconds)
+    return seconds[-steps:], loss, peak_gib(world), first.flops
+
+
+def matrix_peak(dtype):
+    """FLOP/s of a large square product."""
+    device = World.alone().device
+    a, seconds = torch.randn((8192 if device.type == "cuda" else 2048,) * 2).to(device, dtype), []
+    for _ in range(5):
         start = time.perf_counter()
-        loss = step()
-        seconds.append(time.perf_counter() - start)
-    return seconds[1:], loss, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        [a @ a for _ in range(4)][-1][0, 0].item()
+        seconds.append((time.perf_counter() - start) / 4)
+    return 2 * len(a) ** 3 / min(seconds)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--config", default=PAPER_ST)
+    parser = parser_of(__doc__)
+    parser.add_argument("--config", default=CONFIGS / "paper_st.yaml")
     parser.add_argument("--steps", type=int, default=5)
+    parser.add_argument("--only", action="append", choices=CONTESTANTS, help="beside good-dist")
     parser.add_argument("overrides", nargs="*")
     args = parser.parse_args()
-    config = load_config(args.config, args.overrides)
-    if prepare_job(config).features == {}:
-        parser.error("the DGL model needs node features")
+    job, device = prepare_job(load_config(args.config, args.overrides)), World.alone().device
+    dtype = compute_dtype(job.config.train.precision, device)
+    emulate = dtype == torch.bfloat16 and not has_bf16(device)
+    absent = ["DGL", "DGL-tuned"] * (device.type == "cuda") + ["exact-first-hop"] * (not job.features)
+    names = [name for name in ["good-dist", *(args.only or list(CONTESTANTS)[1:])] if name not in absent]
 
-    precision = str(compute_dtype(config.train.precision, CPU))
-    print(f"{precision:22}{'median s':>10}{'range':>16}{'loss':>8}{'peak GiB':>10}{'time ratio':>12}")
-    medians = []
-    for name, (contestant, tuned) in CONTESTANTS.items():
+    print_header(
+        f"{dtype} on {device}",
+        "Seconds outside dense products" if emulate else "Seconds",
+        "Range",
+        "Ratio",
+        "Peak GiB",
+        "Loss",
+    )
+    results = []
+    for name in names:
+        build, tuned, overrides = CONTESTANTS[name]
         os.environ["THP_MEM_ALLOC_ENABLE"] = str(int(tuned))
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            seconds, loss, peak = process.submit(measure, contestant, tuned, config, args.steps).result()
-        medians.append(statistics.median(seconds))
-        spread, ratio = f"{min(seconds):.2f} to {max(seconds):.2f}", medians[-1] / medians[0]
-        print(
-            f"{name:22}{medians[-1]:10.2f}{spread:>16}{loss:8.3f}{peak:10.1f}{ratio:12.2f}",
-            flush=True,
+        config = load_config(args.config, args.overrides + overrides)
+        seconds, loss, peak, flops = apart(measure, build, tuned, config, args.steps, emulate)
+        results.append((median := statistics.median(seconds), flops))
+        spread = f"{min(seconds):.3g} to {max(seconds):.3g}"
+        print_row(
+            name, f"{median:.3g}", spread, f"{median / results[0][0]:.2f}", f"{peak:.2f}", f"{loss:.3f}"
         )
+    median, flops = results[0]
+    print(f"\ngood-dist's step is {flops / 1e9:,.1f} GFLOP.")
+    if not emulate:
+        peak = apart(matrix_peak, dtype)
+        print(f"That runs at {flops / median / peak:.0%} of a large product's {peak / 1e9:,.0f} GFLOP/s.")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """GOOD and its rivals against dense float64 statements of their equations."""
 
+import importlib
 import itertools
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from good_dist.parallel.batches import Batches
 from good_sharding.errors import UserError
 from good_sharding.features import write_features
 from helpers import SMALL_JOB, SMALL_MODEL, dense, edge_list, worker_of
+from peer import window_of
 
 
 def adjacency(worker, snapshots):
@@ -297,3 +299,23 @@ def test_an_exact_first_hop_is_the_first_layer_over_all_neighbours(name):
 def test_an_exact_first_hop_needs_fixed_features():
     with pytest.raises(UserError, match=r"exact_first_hop needs data\.features"):
         worker_of(*SMALL_JOB, "graph.exact_first_hop=true")
+
+
+@pytest.mark.parametrize("library", ["dgl", "pyg"])
+def test_a_benchmarks_peer_is_the_same_model(library):
+    worker = worker_of(*SMALL_JOB, "model.dropout=0", "graph.fanout=-1")
+    job, (stack,) = worker.job, worker.model.encoder.stacks
+    kind = getattr(importlib.import_module(f"{library}_peer"), f"{library.title()}Peer")
+    peer = kind(job.config, window_of(job, job.task.training[0]), 300, worker.inputs.embeddings.detach())
+    for tower, theirs in enumerate(peer.encoders):
+        for conv, layer in zip(stack.convs, itertools.chain(*theirs.seasons), strict=True):
+            weight = layer.conv.weight.T if library == "dgl" else layer.conv.lin.weight
+            weight.data.copy_(conv.weight.value[tower])
+        for ours, other in zip(stack.residuals, theirs.residuals, strict=True):
+            for weight in other.parameters():
+                weight.data.copy_(ours.weight.value[tower])
+    # PyG's BatchNorm sees every node in every layer.
+    rows, q = [5, 6, 70, 200] if library == "dgl" else list(range(300)), torch.tensor([0.5, 0.3, 0.2])
+    h = worker.model.embed(sample(worker, job.task.training[0], rows), q)
+    torch.testing.assert_close(peer.embed(torch.tensor(rows), q), h, rtol=1e-3, atol=1e-3)
+    assert 0 < peer.step() < 10

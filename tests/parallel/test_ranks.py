@@ -49,8 +49,8 @@ def test_so_it_is_with_dropout_features_two_targets_and_narrow_exchanges():
         "narrow.py",
         """
         import sys
-        import good_dist.cli, good_dist.parallel.cooperative
-        good_dist.parallel.cooperative.HALO_ELEMENTS = 0
+        import good_dist.cli, good_dist.parallel.hops
+        good_dist.parallel.hops.HALO_ELEMENTS = 0
         good_dist.cli.main(["train", *sys.argv[1:]])
         """,
     )
