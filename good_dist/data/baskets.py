@@ -1,6 +1,9 @@
 """From a log of baskets to co-purchase graphs."""
 
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -11,10 +14,11 @@ from good_dist.data.catalog import drop_excluded, list_products, read_catalog
 from good_dist.data.cleaning import Ledger, count, group_contexts, wanted_columns
 from good_dist.data.seasons import calendar_of
 from good_dist.data.tables import read_table
-from good_dist.data.values import parse_signs, parse_times
+from good_dist.data.values import by_value, parse_signs, parse_times
 from good_sharding.errors import UserError
 from good_sharding.snapshots import Contents, Graph, Outline, Snapshot, drop_diagonal
 
+MOST_THREADS = 4  # each holds a snapshot
 _DATED_ROW = ["context", "season", "basket", "node_id", "time"]
 
 
@@ -24,12 +28,15 @@ def read_baskets(data: Data) -> Contents:
             "data.directed, data.validation and data.test are for edge lists. Set data.kind=edges."
         )
     wanted = wanted_columns(data, ["basket", "item", "context", "time"], ["quantity", "name"])
-    catalog = read_catalog(data)
+    catalog, wanted = (
+        read_catalog(data),
+        replace(wanted, coded=["basket", "item", "context", "quantity", "name"]),
+    )
     return from_baskets(read_table(data.source, wanted), catalog, data, Ledger(data.source))
 
 
 def from_baskets(rows: pl.DataFrame, catalog: pl.DataFrame | None, data: Data, ledger: Ledger) -> Contents:
-    """`rows` has the columns `basket,item,context,time[,quantity][,name]`."""
+    """`rows` has the columns `basket,item,context,time[,quantity][,name]`. Ids may be of any type."""
     rows = _clean(rows, data, ledger)
     returns = rows.filter(pl.col("sign") < 0)
     rows = ledger.drop(
@@ -40,19 +47,22 @@ def from_baskets(rows: pl.DataFrame, catalog: pl.DataFrame | None, data: Data, l
     products = list_products(rows.select(pl.col("^(item|name)$")), catalog, data, ledger)
     calendar = calendar_of(rows["time"], data.season)
     rows, returns = (
-        table.with_columns(season=calendar.season(table["time"]), node_id=products.node_ids(table["item"]))
+        table.with_columns(
+            season=calendar.season(table["time"]), node_id=by_value(table["item"], products.node_ids)
+        )
         for table in (rows, returns)
     )
     unplaced = pl.col("node_id").is_null() | ~pl.col("season").is_between(0, len(calendar.labels) - 1)
     returns = ledger.drop(returns, unplaced, "returns of products never sold, or outside the seasons")
 
-    contexts = rows["context"].unique().sort().to_list()
+    contexts = rows["context"].unique().cast(pl.String).sort().to_list()
     rows = _limit_baskets(_number_baskets(rows), data.max_basket, ledger)
-    paired = rows.filter(pl.col("basket").is_duplicated()).select("context", "season").unique()
+    paired = rows.select("context", "season").filter(rows["basket"].diff() == 0).unique()
     outline = Outline(
         contexts, calendar.labels, frozenset(Snapshot(*row) for row in paired.rows()), calendar.stub
     )
     tables = {"baskets": rows, "returns": _number_baskets(returns)}
+    tables = {name: each.cast({"context": pl.String}) for name, each in tables.items()}
     return Contents(outline, products, _count_pairs(rows, len(products)), ledger.notes, tables)
 
 
@@ -76,11 +86,13 @@ def _clean(rows: pl.DataFrame, data: Data, ledger: Ledger) -> pl.DataFrame:
 
 def _number_baskets(rows: pl.DataFrame) -> pl.DataFrame:
     """Sort the rows and number their baskets. Two shops, or two seasons, may use the same receipt number."""
-    basket = ["context", "season", "origin", "basket"]
-    rows = rows.select(*basket, "node_id", "time").sort(*basket, "node_id", "time")
-    return rows.with_columns(
-        basket=pl.struct(basket).rle_id(), node_id=pl.col("node_id").cast(pl.Int32)
-    ).select(_DATED_ROW)
+    keys = rows.select("context", "season", "origin", "basket")
+    baskets = keys.unique().sort(
+        pl.col("context").cast(pl.String), "season", pl.col("origin", "basket").cast(pl.String)
+    )
+    number = keys.join(baskets.with_row_index(), keys.columns, maintain_order="left")["index"]
+    rows = rows.select(_DATED_ROW).with_columns(basket=number, node_id=pl.col("node_id").cast(pl.Int32))
+    return rows.sort(pl.col("basket").cast(pl.Int64) * 2**31 + pl.col("node_id"))
 
 
 def _limit_baskets(rows: pl.DataFrame, limit: int, ledger: Ledger) -> pl.DataFrame:
@@ -91,6 +103,7 @@ def _limit_baskets(rows: pl.DataFrame, limit: int, ledger: Ledger) -> pl.DataFra
             f"The rows of {count(slow, 'basket')} lie more than a day apart. "
             "If receipt numbers are reused, make them unique."
         )
+    rows = rows.with_columns(pl.col("time").min().over("basket"))
     repeated = pl.all_horizontal(
         pl.col(name).eq_missing(pl.col(name).shift()) for name in ("basket", "node_id")
     )
@@ -103,12 +116,30 @@ def _limit_baskets(rows: pl.DataFrame, limit: int, ledger: Ledger) -> pl.DataFra
 
 
 def _count_pairs(rows: pl.DataFrame, nodes: int) -> Iterator[Graph]:
+    """A few snapshots are counted, in threads, while the one before is stored."""
+    threads = min(pl.thread_pool_size(), MOST_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
+        counting: deque[Future[Graph]] = deque()
+        for lines in _snapshots(rows):
+            counting.append(pool.submit(_graph, lines, nodes))
+            if len(counting) > threads:
+                yield counting.popleft().result()
+        while counting:
+            yield counting.popleft().result()
+
+
+def _snapshots(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """Slices of the sorted rows, which cost no memory."""
+    lengths = rows.group_by("context", "season", maintain_order=True).len()["len"]
+    return map(rows.slice, lengths.cum_sum() - lengths, lengths)
+
+
+def _graph(lines: pl.DataFrame, nodes: int) -> Graph:
     """With B the 0/1 basket-by-product matrix, BᵀB holds pair counts, and sales on its diagonal."""
-    for (context, season), lines in rows.group_by("context", "season", maintain_order=True):
-        held = basket_matrix(lines, nodes)
-        together = (held.T.tocsr() @ held).T.tocsr()  # transposing sorts each row, faster than a sort does
-        sales = together.diagonal()
-        yield Graph(Snapshot(context, season), drop_diagonal(together), sales, held.shape[0])
+    held = basket_matrix(lines, nodes)
+    together = (held.T.tocsr() @ held).T.tocsr()  # transposing sorts each row, faster than a sort does
+    snapshot = Snapshot(lines["context"][0], lines["season"][0])
+    return Graph(snapshot, drop_diagonal(together), np.bincount(held.indices, minlength=nodes), held.shape[0])
 
 
 def basket_matrix(lines: pl.DataFrame, nodes: int) -> csr_array:

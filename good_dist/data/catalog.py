@@ -7,6 +7,7 @@ import polars as pl
 from good_dist.config.schema import Data
 from good_dist.data.cleaning import Ledger, count
 from good_dist.data.tables import Wanted, read_table
+from good_dist.data.values import by_value
 from good_sharding.errors import UserError, listing
 from good_sharding.products import Products
 
@@ -26,9 +27,11 @@ def read_catalog(data: Data) -> pl.DataFrame | None:
 
 
 def drop_excluded(rows: pl.DataFrame, roles: Sequence[str], data: Data, ledger: Ledger) -> pl.DataFrame:
-    keys = pl.concat([rows[role].unique() for role in roles]).unique().sort()
+    if not data.exclude:
+        return rows
+    keys = pl.concat([rows[role].unique().cast(pl.String) for role in roles]).unique().sort()
     excluded = keys.filter(_is_excluded(keys, data))
-    unwanted = pl.any_horizontal(pl.col(role).is_in(excluded.implode()) for role in roles)
+    unwanted = pl.any_horizontal(by_value(rows[role], lambda ids: _is_excluded(ids, data)) for role in roles)
     return ledger.drop(rows, unwanted, f"ids that match data.exclude ({listing(excluded, 6)})")
 
 
@@ -39,7 +42,7 @@ def list_products(sold: pl.DataFrame, catalog: pl.DataFrame | None, data: Data, 
     )
     catalog = ledger.drop(catalog, pl.col("item").is_null(), "no item in the catalogue")
     catalog = catalog.filter(~_is_excluded(catalog["item"], data))
-    sold = sold.group_by(sold.columns).len("rows")
+    sold = sold.group_by(sold.columns).len("rows").cast(dict.fromkeys(sold.columns, pl.String))
 
     def fold(role: str) -> pl.Expr:
         return pl.col(role).str.to_uppercase() if data.fold_case else pl.col(role)

@@ -8,6 +8,7 @@ import polars as pl
 
 from good_dist.config.schema import Data
 from good_dist.data.tables import Wanted
+from good_dist.data.values import by_value
 from good_sharding.errors import UserError, listing
 
 EVERY_OTHER = "*"
@@ -22,10 +23,11 @@ class Ledger:
     notes: list[str] = field(default_factory=list)
 
     def drop(self, rows: pl.DataFrame, unwanted: pl.Expr, reason: str, verb: str = "Dropped") -> pl.DataFrame:
-        kept = rows.filter(~unwanted)
-        if dropped := len(rows) - len(kept):
-            self.notes.append(f"{verb} {count(dropped, 'row')}: {reason}.")
-        return kept
+        kept = rows.select((~unwanted).fill_null(False)).to_series()
+        if not (dropped := len(rows) - int(kept.sum())):
+            return rows
+        self.notes.append(f"{verb} {count(dropped, 'row')}: {reason}.")
+        return rows.filter(kept)
 
     def drop_blanks(self, rows: pl.DataFrame, roles: Sequence[str]) -> pl.DataFrame:
         for role in roles:
@@ -51,7 +53,7 @@ def wanted_columns(data: Data, required: Sequence[str], optional: Sequence[str])
 
 def group_contexts(rows: pl.DataFrame, groups: Mapping[str, Sequence[str]], ledger: Ledger) -> pl.DataFrame:
     """Rename contexts to their groups. A value in no group joins the one with `*`, or stays as it is."""
-    values = rows["context"].unique().sort().to_list()
+    values = rows["context"].unique().cast(pl.String).sort().to_list()
     group_of = {value: group for group, members in groups.items() for value in members}
     rest = group_of.pop(EVERY_OTHER, None)
     if absent := sorted(group_of.keys() - set(values)):
@@ -63,7 +65,9 @@ def group_contexts(rows: pl.DataFrame, groups: Mapping[str, Sequence[str]], ledg
             "Check data.columns.context, or group them with data.contexts."
         )
     _refuse_look_alikes(renamed, set(group_of), ledger.place)
-    return rows.with_columns(pl.col("context").replace(renamed))
+    return rows.with_columns(
+        by_value(rows["context"], lambda text: text.replace(renamed).cast(rows["context"].dtype))
+    )
 
 
 def _refuse_look_alikes(renamed: Mapping[str, str], listed: set[str], place: str) -> None:

@@ -52,11 +52,17 @@ def read_journey(data: Data) -> Contents:
     stores = traffic.sort("basket", "store_id", descending=[True, False])["store_id"]
     tier_of = {store: tier for tier, last in reversed(TIERS.items()) for store in stores[:last]}
     rows = rows.select(
-        pl.col("basket", "item", "quantity").cast(pl.String),
+        "basket",
+        "item",
+        "quantity",
         "time",
-        context=pl.col("store_id").replace_strict(tier_of, default=LAST_TIER),
+        context=pl.col("store_id").replace_strict(tier_of, default=LAST_TIER, return_dtype=pl.Categorical),
     )
-    catalog = read_catalog(data) if data.catalog else _names(products).join(rows, on="item", how="semi")
+    catalog = (
+        read_catalog(data)
+        if data.catalog
+        else _names(products.filter(pl.col("product_id").is_in(rows["item"].unique().implode())))
+    )
     return from_baskets(rows, catalog, data, ledger)
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import polars as pl
 
+from good_dist.data.values import by_value
 from good_sharding.errors import UserError, listing, suggestion
 from good_sharding.publish import publish_file
 
@@ -34,6 +35,7 @@ class Wanted:
     optional: Sequence[str] = ()
     names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # for roles that users may rename
     header: Sequence[str] = ()  # stands in for the header of a text file that has none
+    coded: Sequence[str] = ()  # roles to return as Categorical, which takes a fraction of the memory
     way_out: str = "Set data.columns.{role}."  # how they rename one
 
     def locate(self, header: Sequence[str | None]) -> dict[str, list[int]]:
@@ -126,7 +128,7 @@ def _read_file(path: Path, wanted: Wanted) -> pl.DataFrame:
     reader = _read_parquet if suffix in PARQUET else _read_xlsx if suffix == ".xlsx" else _read_text
     faults = (ValueError, EOFError, OSError, csv.Error, zlib.error, zipfile.BadZipFile)
     try:
-        return pl.concat(map(_tidy, reader(path, wanted)), how="diagonal_relaxed")
+        return pl.concat((_tidy(each, wanted.coded) for each in reader(path, wanted)), how="diagonal_relaxed")
     except (*faults, pl.exceptions.PolarsError, fastexcel.FastExcelError) as error:
         raise UserError(f"{path} cannot be read: {str(error).strip().splitlines()[0]}") from error
 
@@ -171,13 +173,23 @@ def _read_text(path: Path, wanted: Wanted) -> Iterator[pl.DataFrame]:
     )
     if wanted.header and len(header) != len(wanted.header):
         raise UserError(f"data.header names {len(wanted.header)} columns, and {path} has {len(header)}.")
-    picks = _picks(wanted.positions(wanted.header or header, path))
+    positions = wanted.positions(wanted.header or header, path)
     lines.seek(0)
     # Of the parsers at hand, pandas' takes stray quotes and mixed line ends, and never skips a bad row.
-    options = {"sep": delimiter, "dtype": str, "na_filter": False, "skipinitialspace": True, "header": None}
-    for number, chunk in enumerate(pd.read_csv(lines, skiprows=title, chunksize=1_000_000, **options)):
-        cells = pl.from_pandas(chunk).slice(0 if number or wanted.header else 1).select(picks)
-        yield cells.select(pl.all().str.replace(f"^'({_FORMULA})", "$1"))
+    options = {
+        "sep": delimiter,
+        "dtype": object,
+        "na_filter": False,
+        "skipinitialspace": True,
+        "header": None,
+    }
+    for number, chunk in enumerate(pd.read_csv(lines, skiprows=title, chunksize=250_000, **options)):
+        cells = pl.DataFrame({role: chunk[position].to_numpy() for role, position in positions.items()})
+        yield cells.slice(0 if number or wanted.header else 1).with_columns(
+            pl.col(each.name).str.replace(f"^'({_FORMULA})", "$1")
+            for each in cells
+            if each.str.starts_with("'").any()
+        )
 
 
 def _find_header(lines: Iterable[str], wanted: Wanted) -> tuple[int, str, list[str]]:
@@ -194,18 +206,21 @@ def _picks(positions: Mapping[str, int]) -> list[pl.Expr]:
     return [pl.nth(position).alias(role) for role, position in positions.items()]
 
 
-def _tidy(frame: pl.DataFrame) -> pl.DataFrame:
+def _tidy(frame: pl.DataFrame, coded: Sequence[str]) -> pl.DataFrame:
     """Ids are text, so that 123 in one file joins "123" in another. Rows with nothing in them go."""
 
-    def tidy(name: str, dtype: pl.DataType) -> pl.Expr:
-        cells = pl.col(name)
-        if name == "time" and isinstance(dtype, pl.Datetime):
+    def tidy(cells: pl.Series) -> pl.Series:
+        if cells.name == "time" and isinstance(cells.dtype, pl.Datetime):
             return cells.dt.replace_time_zone(None)
-        if name == "vector" and dtype.is_nested():
+        if cells.name == "vector" and cells.dtype.is_nested():
             return cells
-        if dtype.is_float():  # a column of whole numbers turns float as soon as it has a blank
+        if cells.dtype.is_float():  # a column of whole numbers turns float as soon as it has a blank
             return cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-        return cells.cast(pl.String).str.strip_chars().str.normalize("NFC").replace("", None)
+        text = cells.cast(pl.String).str.strip_chars().replace("", None)
+        is_ascii = text.str.len_bytes().equals(text.str.len_chars())
+        return text if is_ascii else by_value(text, lambda values: values.str.normalize("NFC"))
 
-    frame = frame.select(tidy(name, dtype) for name, dtype in frame.schema.items())
+    frame = frame.select(map(tidy, frame)).with_columns(
+        pl.col(role).cast(pl.Categorical) for role in coded if role in frame
+    )
     return frame.filter(pl.any_horizontal(pl.all().is_not_null()))

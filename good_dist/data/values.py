@@ -1,5 +1,7 @@
 """Turns columns of text into dates and numbers, and refuses to guess where they can be read two ways."""
 
+from collections.abc import Callable
+
 import polars as pl
 
 from good_sharding.errors import UserError
@@ -15,22 +17,31 @@ _CLOCK = r"(?i)[T,\s]+(\d{1,2}):(\d{2})(?::(\d{2})(?:[.,]\d+)?)?\s*(?:([ap])\.?m
 _MINUS = "[-\u2212\u2013(]"
 
 
+def by_value(column: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """Convert each distinct value once, as text. A log's columns hold far fewer values than rows."""
+    values = column.drop_nulls().unique(maintain_order=True)
+    converted = convert(values.cast(pl.String))
+    return column.replace_strict(values, converted, default=None, return_dtype=converted.dtype)
+
+
 def parse_times(column: pl.Series, order: str | None, place: str) -> pl.Series:
     """Times on the wall clock as written: a time zone is ignored, since seasons are the shop's own."""
     if isinstance(column.dtype, pl.Datetime):
         return column.dt.cast_time_unit("us")
-    text = column.drop_nulls().unique(maintain_order=True)
+    return by_value(column, lambda text: _times(text, order, place))
+
+
+def _times(text: pl.Series, order: str | None, place: str) -> pl.Series:
     clock = text.str.extract_groups(_CLOCK).struct.rename_fields(["h", "m", "s", "half"]).struct.unnest()
     hour, minute, second = (pl.col(part).cast(pl.Int64).fill_null(0) for part in "hms")
     afternoon = pl.col("half").str.to_lowercase() == "p"
     hour = pl.when(afternoon.is_null()).then(hour).otherwise(hour % 12 + 12 * afternoon)
     since_midnight = clock.select(pl.duration(hours=hour, minutes=minute, seconds=second)).to_series()
-    days = _parse_days(text.str.replace(_CLOCK, ""), order, place)
-    return column.replace_strict(text, days.cast(pl.Datetime("us")) + since_midnight, default=None)
+    days = by_value(text.str.replace(_CLOCK, ""), lambda days: _days(days, order, place))
+    return days.cast(pl.Datetime("us")) + since_midnight
 
 
-def _parse_days(column: pl.Series, order: str | None, place: str) -> pl.Series:
-    text = column.unique(maintain_order=True)
+def _days(text: pl.Series, order: str | None, place: str) -> pl.Series:
     dashed = text.str.replace(r"^(\d{4})(\d{2})(\d{2})$", "$1-$2-$3").str.replace_all(r"[\s/.,]+", "-")
     year_first = dashed.str.contains(r"^\d{4}-")
     readings = {
@@ -51,7 +62,7 @@ def _parse_days(column: pl.Series, order: str | None, place: str) -> pl.Series:
                 f"{days.filter(differ)[0]} or {rival.filter(differ)[0]}. "
                 f"Set data.date_order={first} or data.date_order={other}."
             )
-    return column.replace_strict(text, days, return_dtype=pl.Date)
+    return days
 
 
 def _read_days(dashed: pl.Series, year_first: pl.Series, spellings: list[str]) -> pl.Series:
@@ -65,17 +76,22 @@ def _read_days(dashed: pl.Series, year_first: pl.Series, spellings: list[str]) -
 
 def parse_signs(column: pl.Series, place: str) -> pl.Series:
     """-1, 0 or 1. The sign of a number is the same whichever way its commas and points are meant."""
-    text = column.drop_nulls().unique(maintain_order=True)
+    return by_value(column, lambda text: _signs(text, f"{place} has the {column.name}"))
+
+
+def _signs(text: pl.Series, subject: str) -> pl.Series:
     number = rf"^(?:\+|{_MINUS})?\s*[.,]?\d[\d\s.,'\u2019]*(?:[eE][+-]?\d+)?[-)]?$"
-    _require(text, text.str.contains(number), f"{place} has the {column.name}", "which is not a number")
+    _require(text, text.str.contains(number), subject, "which is not a number")
     negative = text.str.contains(f"^{_MINUS}|-$").cast(pl.Int8)
-    signs = text.str.contains(r"^[^eE]*[1-9]").cast(pl.Int8) * (1 - 2 * negative)
-    return column.replace_strict(text, signs, default=None, return_dtype=pl.Int8)
+    return text.str.contains(r"^[^eE]*[1-9]").cast(pl.Int8) * (1 - 2 * negative)
 
 
 def parse_numbers(column: pl.Series, place: str) -> pl.Series:
     """Numbers with a decimal point or a decimal comma, and the other mark between thousands."""
-    text = column.drop_nulls().unique(maintain_order=True)
+    return by_value(column, lambda text: _numbers(text, f"{place} has the {column.name}"))
+
+
+def _numbers(text: pl.Series, subject: str) -> pl.Series:
     bare = text.str.replace_all(r"[\s'\u2019]", "").str.replace("\u2212", "-")
 
     def read(group: str, decimal: str) -> pl.Series:
@@ -85,13 +101,12 @@ def parse_numbers(column: pl.Series, place: str) -> pl.Series:
         return numbers.set(bare.str.contains(group, literal=True) & ~grouped, None)
 
     point, comma = read(",", "."), read(".", ",")
-    subject = f"{place} has the {column.name}"
     if not point.has_nulls() and not comma.has_nulls():
         settled = ~text.str.contains(",", literal=True)
         _require(text, settled, subject, "whose comma may mark decimals or thousands. Write it without one")
     numbers = min(point, comma, key=pl.Series.null_count)
     _require(text, numbers.cast(pl.Float32).is_finite().fill_null(False), subject, "which is not a number")
-    return column.replace_strict(text, numbers, default=None, return_dtype=pl.Float64)
+    return numbers
 
 
 def _require(text: pl.Series, good: pl.Series, subject: str, fault: str) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from good_dist.data.windows import Window
@@ -32,22 +31,18 @@ class Popularity(Scorer):
 
 
 class Counts(Scorer):
-    """How often the pair was bought together in some snapshots. A rank answers for its own first nodes."""
+    """How often the pair was bought together in some snapshots."""
 
     def __init__(self, worker: Worker, snapshots: Sequence[Snapshot]) -> None:
-        self._own, self._device = worker.ownership.own, worker.world.device
-        self._counts = worker.job.store.rows(snapshots, self._own)
+        self._store, self._snapshots = worker.job.store, snapshots
 
     def pairs(self, src: Tensor, dst: Tensor) -> Tensor:
-        if not len(src):
-            return torch.zeros(0, device=self._device)
-        return torch.from_numpy(self._counts[self._rows(src), dst.cpu().numpy().copy()]).to(self._device)
+        counts = self._store.weights(self._snapshots, src.cpu().numpy(), dst.cpu().numpy())
+        return torch.from_numpy(counts).to(src.device)
 
     def catalogue(self, queries: Tensor, incoming: bool = False) -> Tensor:
-        return torch.from_numpy(self._counts[self._rows(queries)].toarray()).to(self._device)
-
-    def _rows(self, node_ids: Tensor) -> NDArray[np.intp]:
-        return np.searchsorted(self._own, node_ids.cpu().numpy())
+        counts = self._store.rows(self._snapshots, queries.cpu().numpy())
+        return torch.from_numpy(counts.toarray()).to(queries.device)
 
 
 def co_purchase_count(worker: Worker, window: Window) -> Counts:

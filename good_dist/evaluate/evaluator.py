@@ -11,7 +11,7 @@ from torch import Tensor
 
 from good_dist.checkpoint.progress import Progress
 from good_dist.data.windows import Window
-from good_dist.evaluate.baselines import BASELINES, Known
+from good_dist.evaluate.baselines import BASELINES
 from good_dist.evaluate.exam import Answers, Exam, Figures
 from good_dist.evaluate.inference import chosen_coefficients, infer
 from good_dist.metrics.bootstrap import interval
@@ -36,7 +36,7 @@ class Evaluator:
     def __init__(self, worker: Worker) -> None:
         self._worker, self._task, self._config = worker, worker.job.task, worker.job.config
         self._selector: str = self._config.train.select_by
-        self._exam = cache(lambda labels: Exam(worker, labels))
+        self._exam = cache(lambda labels, season: Exam(worker, labels, season))
         self.curves: dict[
             str, dict[str, list[list[float]]]
         ] = {}  # ROC, of the last split in the last summary
@@ -127,12 +127,11 @@ class Evaluator:
 
     def _sit(self, window: Window) -> Iterator[tuple[str, Sitting]]:
         threshold = None if LOSSES[self._config.model.loss].threshold is None else 0
-        known = Known(self._worker, window.season)
         for part in self._task.parts(window):
             baselines = self._baselines(part)
             for context, exam, scorer in self._examinees(part, chosen_coefficients(self._worker)):
-                rivals = {name: exam.sit(each, None, known) for name, each in baselines.items()}
-                yield context, Sitting(exam, {"model": exam.sit(scorer, threshold, known), **rivals})
+                rivals = {name: exam.sit(each, None) for name, each in baselines.items()}
+                yield context, Sitting(exam, {"model": exam.sit(scorer, threshold), **rivals})
 
     def _leads(self, figures: Mapping[str, Figures], sittings: list[Sitting]) -> dict[str, dict[str, Any]]:
         """The lead over the best baseline, with its interval."""
@@ -187,7 +186,9 @@ class Evaluator:
     def _exams(self, window: Window) -> dict[str, Exam]:
         """Of the contexts that have links to find."""
         linked = self._worker.job.store.outline.linked
-        return {labels.context: self._exam(labels) for labels in window.labels if labels in linked}
+        return {
+            labels.context: self._exam(labels, window.season) for labels in window.labels if labels in linked
+        }
 
     def _examinees(
         self, part: Window, q: Tensor | None, keep: bool = True

@@ -42,7 +42,8 @@ class Answers:
 class Exam:
     """Each rank asks about its own nodes. The questions depend on neither the ranks nor `train.seed`."""
 
-    def __init__(self, worker: Worker, labels: Snapshot) -> None:
+    def __init__(self, worker: Worker, labels: Snapshot, season: int) -> None:
+        self._season = season
         self._worker, self._store, self._labels = worker, worker.job.store, labels
         self._settings, self._gather = worker.job.config.evaluation, worker.world.gather
         self._timeless, self._directed = (
@@ -73,7 +74,7 @@ class Exam:
             return self._filtered(scorer)[name]
         return pooled_metrics(self._score(scorer, self._pairs), self._is_link, 0)[name]
 
-    def sit(self, scorer: Scorer, threshold: float | None, known: Known) -> Answers:
+    def sit(self, scorer: Scorer, threshold: float | None) -> Answers:
         """With no `threshold`, scores above the median predict a link."""
         top, queries = self._settings.top, self._queries(self._settings.max_queries)
         scores, (ranked, listed) = self._score(scorer, self._pairs), self._rank(scorer, queries)
@@ -84,7 +85,7 @@ class Exam:
         figures |= self._filtered(scorer) if self._timeless else {}
 
         matched, is_matched_link = self._matched
-        is_new = self._gather(known.never_together(self._pairs.src, self._pairs.dst).byte()).bool()
+        is_new = self._is_new
         pools = {
             "matched_roc_auc": (self._score(scorer, matched), is_matched_link),
             "new_pair_roc_auc": (scores[is_new], self._is_link[is_new]),
@@ -92,7 +93,7 @@ class Exam:
         for name, (pool, is_link) in pools.items():
             if is_link.any() and not is_link.all():
                 figures[name] = pooled_metrics(pool, is_link, 0)["roc_auc"]
-        rare = known.sales[queries].argsort(stable=True)[: max(int(RARE_SHARE * len(queries)), 1)]
+        rare = self._before.sales[queries].argsort(stable=True)[: max(int(RARE_SHARE * len(queries)), 1)]
         figures |= {f"rare_ndcg@{top}": ranked[rare, 0].mean().item(), f"coverage@{top}": listed}
         return Answers(figures, scores, ranked[:, 0])
 
@@ -117,6 +118,14 @@ class Exam:
         negatives = Negatives(mix={sampler: 1})
         pairs = self._table.fixed_sample(self._settings.max_links, negatives, f"exam {self._labels.season}")
         return pairs, self._gather(pairs.label.byte()).bool()
+
+    @cached_property
+    def _before(self) -> Known:
+        return Known(self._worker, self._season)
+
+    @cached_property
+    def _is_new(self) -> Tensor:
+        return self._gather(self._before.never_together(self._pairs.src, self._pairs.dst).byte()).bool()
 
     @cached_property
     def _matched(self) -> tuple[Pairs, Tensor]:

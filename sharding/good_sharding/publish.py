@@ -47,7 +47,7 @@ def publish_file(path: Path) -> Iterator[Path]:
     draft = draft_path(path)
     try:
         yield draft
-        _flush(draft)
+        flush(draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -122,7 +122,7 @@ class Format:
         draft.path.mkdir(parents=True)
         try:
             yield draft
-            files = {name: _flush(draft.path / name) for name in _files(draft.path)}
+            files = {name: flush(draft.path / name) for name in _files(draft.path)}
             if self.has_digests:
                 draft.facts["sha256"] = {name: digest(draft.path / name) for name in files}
             write_json(draft.path / MANIFEST, draft.facts | self.header | {"files": files})
@@ -165,7 +165,7 @@ def _files(folder: Path) -> list[str]:
     return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
 
 
-def _flush(path: Path) -> int:
+def flush(path: Path) -> int:
     """Make a file outlast a power cut, and return its size."""
     with path.open("rb") as file:
         os.fsync(file.fileno())

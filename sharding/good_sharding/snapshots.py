@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from good_sharding.products import Products
-from good_sharding.publish import Draft, Format
+from good_sharding.publish import Draft, Format, flush
 
 DATASET = Format("dataset", 1)
 
@@ -82,7 +82,9 @@ class Contents:
 
 def drop_diagonal(matrix: csr_array) -> csr_array:
     """In place."""
-    matrix.data[np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr)) == matrix.indices] = 0
+    matrix.sort_indices()
+    _, loops = _find(matrix, *np.diag_indices(matrix.shape[0]))
+    matrix.data[loops] = 0
     matrix.eliminate_zeros()
     return matrix
 
@@ -139,6 +141,7 @@ def _write_matrix(folder: Path, matrix: csr_array) -> NDArray[Any]:
     folder.mkdir(parents=True)
     for name, (array, dtype) in arrays.items():
         np.save(folder / f"{name}.npy", array.astype(dtype, copy=False))
+        flush(folder / f"{name}.npy")  # now, while the next snapshots are counted
     return strength
 
 
@@ -181,10 +184,21 @@ class SnapshotStore:
                 return total(folders[::2]) + total(folders[1::2])
             if not folders:
                 return csr_array((len(node_ids), self.nodes), dtype=np.float32)
-            arrays = tuple(_mapped(folders[0], name) for name in ("weights", "indices", "indptr"))
-            return csr_array(arrays, (self.nodes,) * 2)[node_ids]
+            return self._matrix(folders[0])[node_ids]
 
         return total(self._matrices(snapshots, direction))
+
+    def weights(
+        self, snapshots: Iterable[Snapshot], src: NDArray[Any], dst: NDArray[Any]
+    ) -> NDArray[np.float32]:
+        """Of P pairs, whichever way they are linked, summed over `snapshots`."""
+        order = np.lexsort((dst, src))  # so that the files are read from front to back
+        src, dst, weights = src[order], dst[order], np.zeros(len(src), np.float32)
+        for folder in self._matrices(snapshots, "both"):
+            matrix = self._matrix(folder)
+            pairs, entries = _find(matrix, src, dst)
+            weights[order[pairs]] += matrix.data[entries]
+        return weights
 
     def degrees(
         self, snapshots: Iterable[Snapshot], direction: Direction = "both", weighted: bool = False
@@ -201,12 +215,29 @@ class SnapshotStore:
             return np.zeros(self.nodes, np.float32)
         return np.array(_mapped(_folder(self.path, self.outline, snapshot), "sales"))
 
+    def _matrix(self, folder: Path) -> csr_array:
+        return csr_array(
+            tuple(_mapped(folder, name) for name in ("weights", "indices", "indptr")), (self.nodes,) * 2
+        )
+
     def _matrices(self, snapshots: Iterable[Snapshot], direction: Direction) -> list[Path]:
         sides = (
             ["out"] if not self.outline.directed else ["out", "in"] if direction == "both" else [direction]
         )
         linked = (snapshot for snapshot in snapshots if snapshot in self.outline.linked)
         return [_folder(self.path, self.outline, snapshot) / side for snapshot in linked for side in sides]
+
+
+def _find(matrix: csr_array, rows: NDArray[Any], columns: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Which of the cells have an entry, and which. A binary search, where SciPy would scan each whole row."""
+    cells = np.flatnonzero(np.diff(matrix.indptr)[rows])
+    entries, wanted = matrix.indptr[rows[cells]], columns[cells].astype(matrix.indices.dtype)
+    last = matrix.indptr[rows[cells] + 1] - 1
+    for bit in reversed(range(int((last - entries).max(initial=0)).bit_length())):
+        ahead = np.minimum(entries + (1 << bit), last)
+        entries += (ahead - entries) * (matrix.indices.take(ahead) <= wanted)
+    is_found = matrix.indices[entries] == wanted
+    return cells[is_found], entries[is_found]
 
 
 def _mapped(folder: Path, name: str) -> NDArray[Any]:
