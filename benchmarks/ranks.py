@@ -20,13 +20,12 @@ import torch
 
 from good_dist.config import load_config
 from good_dist.data.job import prepare_job
-from good_dist.parallel.batches import Batches
 from good_dist.parallel.engine import DdpEngine
 from good_dist.parallel.joining import join_world
 from good_dist.parallel.memory import keep_freed_memory
-from good_dist.parallel.queries import QueryBatches
 from good_dist.parallel.stores import make_parts, open_sampler
 from good_dist.parallel.worker import Worker
+from good_dist.train.phases import batches_of
 from harness import CONFIGS, cost, parser_of, print_header, print_row, torchrun
 from meter import Meter
 
@@ -46,9 +45,7 @@ def work(out, steps, file, *overrides):
         parts = make_parts(job, world.size)
         worker, meter = Worker(job, world, parts.partition), Meter(rank=world.rank)
         with open_sampler(worker, parts) as sampler:
-            batches = (QueryBatches if job.config.model.reads_pairs else Batches)(
-                worker, sampler, job.task.training
-            )
+            batches = batches_of(worker, sampler, job.task.training)
             engine = DdpEngine(worker)
             for step in range(1, int(steps) + 2):
                 start = time.perf_counter()

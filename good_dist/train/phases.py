@@ -1,5 +1,6 @@
 """Takes a run from wherever it stands through the phases that are left."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
 
@@ -10,6 +11,7 @@ from good_dist.checkpoint.progress import Budget, Progress
 from good_dist.checkpoint.run import RunFolder
 from good_dist.checkpoint.state import load_checkpoint, read_progress, save_checkpoint
 from good_dist.checkpoint.warm_start import warm_start
+from good_dist.data.windows import Window
 from good_dist.evaluate.evaluator import Evaluator
 from good_dist.parallel.batches import Batches, Sampler
 from good_dist.parallel.engine import DdpEngine, Engine
@@ -30,7 +32,6 @@ def train(
     """Return how the run ended, which names the checkpoints to judge and to forecast with."""
     job, world, settings = worker.job, worker.world, worker.job.config.train
     budget = Budget(settings.max_steps, settings.patience, len(worker.phases), job.refit_steps)
-    batches_of = QueryBatches if job.config.model.reads_pairs else Batches
     progress, optimisers = _resume_point(worker, run, budget), None
     if progress.step:
         optimisers = load_checkpoint(run.checkpoint(progress.step), worker)
@@ -68,6 +69,10 @@ def train(
                 )
             else:
                 return progress
+
+
+def batches_of(worker: Worker, sampler: Sampler, windows: Sequence[Window]) -> Batches | QueryBatches:
+    return (QueryBatches if worker.job.config.model.reads_pairs else Batches)(worker, sampler, windows)
 
 
 def _resume_point(worker: Worker, run: RunFolder, budget: Budget) -> Progress:

@@ -27,14 +27,20 @@ class Products:
 
     def node_ids(self, item_keys: pl.Series) -> pl.Series:
         """The node id of each key, or null where there is no such product."""
-        return item_keys.replace_strict(*self._lookup, default=None, return_dtype=pl.Int64)
+        keys, node_ids = self._lookup
+        if len(item_keys) > len(keys) // 16:
+            return item_keys.replace_strict(keys, node_ids, default=None)
+        places = keys.search_sorted(item_keys).clip(upper_bound=len(keys) - 1)  # spares building a hash table
+        return (
+            node_ids.gather(places).set(keys.gather(places).ne_missing(item_keys), None).alias(item_keys.name)
+        )
 
     @cached_property
     def _lookup(self) -> tuple[pl.Series, pl.Series]:
         numbered = self.table.select("item").with_row_index("node_id")
         aliased = self.aliases.join(numbered, on="item").select(item="alias", node_id="node_id")
-        every = pl.concat([numbered.select("item", "node_id"), aliased])
-        return every["item"], every["node_id"]
+        every = pl.concat([numbered.select("item", "node_id"), aliased]).sort("item")
+        return every["item"], every["node_id"].cast(pl.Int64)
 
     def save(self, folder: Path) -> None:
         self.table.write_parquet(folder / "products.parquet")

@@ -33,8 +33,8 @@ class Guess:
         slopes = torch.linalg.pinv(gram, rtol=1e-5, hermitian=True) @ cross
         self._prior = (y - torch.tensordot(slopes, x, 1)).kthvalue(int(OPTIMISM * len(y)), dim=0).values
         self._near = torch.cat([slope * term for slope, term in zip(slopes, near_terms, strict=True)], dim=1)
-        self._far = torch.cat(far_terms, dim=1)
+        self._far = torch.cat([term.T for term in far_terms])
 
     def __call__(self, queries: Tensor) -> Tensor:
         """[Q, N]."""
-        return torch.addmm(self._prior, self._near[queries], self._far.T)
+        return torch.addmm(self._prior, self._near[queries], self._far)

@@ -1,6 +1,6 @@
 """good-pairs at inference: plain tensors for one target, and the bags to count evidence from."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,19 +10,16 @@ from torch import Tensor
 from good_dist.model.pairs.bags import Bags, Meetings
 from good_dist.model.pairs.decoder import End, pair_logits
 from good_dist.model.pairs.guess import Guess
-from good_dist.model.scorers import Scorer
+from good_dist.model.scorers import ShortlistScorer
 from good_dist.model.tiles import tile_size
 
 TILE = 2**14  # pairs computed at once, so that they stay in the cache
-EXACT_NODES = 16_384  # up to this many, every node is scored for every query
-SHORTLIST, SHORTLIST_PER_PLACE = 2048, 20
 SAMPLED_QUERIES = 48
 MEETING_BONUS = 3.0
-UNRANKED = -1e9
 
 
 @dataclass(frozen=True)
-class PairScorer(Scorer):
+class PairScorer(ShortlistScorer):
     ends: Tensor  # [N, sides, W]
     positions: Tensor  # [N, R]
     pair_weights: Tensor  # [K, G]
@@ -34,6 +31,10 @@ class PairScorer(Scorer):
     def device(self) -> torch.device:
         return self.ends.device
 
+    @property
+    def nodes(self) -> int:
+        return len(self.positions)
+
     def pairs(self, src: Tensor, dst: Tensor) -> Tensor:
         counts = self.meetings(src, dst).counts(self.pair_weights)
         return self._logits(src, dst[:, None], counts[..., None])[:, 0]
@@ -43,23 +44,16 @@ class PairScorer(Scorer):
         return self.bags.meetings(self._rows(queries), query, dst)
 
     def catalogue(self, queries: Tensor, incoming: bool = False) -> Tensor:
-        nodes, weights, logits = len(self.positions), self._weighing(incoming), []
+        nodes, weights, logits = self.nodes, self._weighing(incoming), []
         for some in queries.split(max(min(16 * self._tile // nodes, 64), 1)):
             counts = self.bags.all_meetings(self._rows(some)).counts(weights)
             logits.append(self._scan(some, counts.unflatten(1, (len(some), nodes)), incoming))
         return torch.cat(logits)
 
-    def leaders(self, queries: Tensor, restrict: Callable[[Tensor], Tensor], top: int) -> Tensor:
-        """On a large catalogue, a linear guess draws up a shortlist, and only that is scored."""
-        length = max(SHORTLIST, SHORTLIST_PER_PLACE * top)
-        if len(self.positions) <= max(EXACT_NODES, 4 * length):
-            return super().leaders(queries, restrict, top)
-        guesses = restrict(self._guess(queries))
-        best, shortlist = guesses.topk(length, sorted=False)
-        query = torch.arange(len(queries), device=self.device).repeat_interleave(length)
-        counts = self.bags.meetings(self._rows(queries), query, shortlist.flatten()).counts(self.pair_weights)
-        logits = self._logits(queries, shortlist, counts.unflatten(1, shortlist.shape))
-        return guesses.clamp_(max=UNRANKED).scatter_(1, shortlist, logits.where(best.isfinite(), -torch.inf))
+    def _listed(self, queries: Tensor, partners: Tensor) -> Tensor:
+        query = torch.arange(len(queries), device=self.device).repeat_interleave(partners.shape[1])
+        counts = self.bags.meetings(self._rows(queries), query, partners.flatten()).counts(self.pair_weights)
+        return self._logits(queries, partners, counts.unflatten(1, partners.shape))
 
     def _guess(self, queries: Tensor) -> Tensor:
         """[Q, N]: what a pair would score if it had never met, and a bonus if it has, often or while rare."""
