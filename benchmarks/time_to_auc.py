@@ -1,14 +1,16 @@
 """The time from the raw Online Retail log to the best validation ROC-AUC that the DGL peer reaches.
 
-    python benchmarks/time_to_auc.py LOG.csv [--batches 1024 4096 16384] [key=value ...]
+    python benchmarks/time_to_auc.py LOG.csv [--batches 1024 4096 16384] [--seeds 3] [key=value ...]
 
 Both sides train the CS model of configs/paper_cs1.yaml by good-dist's default recipe, validate every 10 steps
 on all neighbours, and stop after 5 validations with no gain. Each is timed from the start of its process with
-an empty cache, once for each batch size, and its best time counts.
+an empty cache, for each batch size and seed. The goal is the most that the peer reaches with every seed.
 """
 
 import json
+import math
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -86,6 +88,7 @@ def main():
     parser = parser_of(__doc__)
     parser.add_argument("log")
     parser.add_argument("--batches", type=int, nargs="+", default=[1024, 4096, 16384])
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("overrides", nargs="*")
     args = parser.parse_intermixed_args()
     settings = [f"data.source={args.log}", *RECIPE, "run.validation_only=true", *args.overrides]
@@ -94,17 +97,24 @@ def main():
         "good-dist": [*GOOD_DIST, "train", "--config", CONFIG],
     }
     runs = {
-        (side, batch): watch(command, [*settings, f"train.batch_links={batch}"])
+        (side, batch): [
+            watch(command, [*settings, f"train.batch_links={batch}", f"train.seed={seed}"])
+            for seed in range(args.seeds)
+        ]
         for side, command in sides.items()
         for batch in args.batches
     }
-    goal = max(auc for (side, _), seen in runs.items() if side == "DGL" for _, _, auc in seen)
-    print_header("", "Batch", "Best ROC-AUC", "First validation", f"Reaches {goal:.4f}")
-    for (side, batch), seen in runs.items():
-        reached = next(
-            (f"{seconds:.1f} s, step {step}" for seconds, step, auc in seen if auc >= goal), "never"
+    bests = {key: [max(auc for _, _, auc in seen) for seen in seeds] for key, seeds in runs.items()}
+    goal = max(min(each) for (side, _), each in bests.items() if side == "DGL")
+    print_header("", "Batch", "Best ROC-AUC", "First validation, s", f"Seconds to {goal:.4f}", "Median")
+    for key, seeds in runs.items():
+        reached = [next((seconds for seconds, _, auc in seen if auc >= goal), math.inf) for seen in seeds]
+        first = statistics.median(seen[0][0] for seen in seeds)
+        listed = (
+            ", ".join(f"{each:.{digits}f}" for each in values)
+            for values, digits in ((bests[key], 4), ([first], 1), (reached, 1))
         )
-        print_row(side, batch, f"{max(auc for _, _, auc in seen):.4f}", f"{seen[0][0]:.1f} s", reached)
+        print_row(*key, *listed, f"{statistics.median(reached):.1f}")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,11 @@ from good_dist.model.tiles import tile_size
 TILE = 2**20  # activations computed at once, so that they stay in the cache
 RANKED_AT_ONCE = 2**23  # scores
 EXACT_NODES = 16_384  # up to this many, every node is scored for every query
-SHORTLIST, SHORTLIST_PER_PLACE = 2048, 20
+SHORTLIST, SHORTLIST_PER_PLACE, SHORTLIST_PER_ROOT = (
+    2048,
+    20,
+    8,
+)  # the least length: in all, by top, and by √N
 UNRANKED = -1e9
 
 
@@ -45,7 +49,7 @@ class ShortlistScorer(Scorer):
         raise NotImplementedError
 
     def leaders(self, queries: Tensor, restrict: Callable[[Tensor], Tensor], top: int) -> Tensor:
-        length = max(SHORTLIST, SHORTLIST_PER_PLACE * top, 8 * math.isqrt(self.nodes))
+        length = max(SHORTLIST, SHORTLIST_PER_PLACE * top, SHORTLIST_PER_ROOT * math.isqrt(self.nodes))
         if self.nodes <= max(EXACT_NODES, 4 * length):
             return super().leaders(queries, restrict, top)
         guesses = restrict(self._guess(queries))

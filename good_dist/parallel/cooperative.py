@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from good_dist.config.schema import Config
@@ -15,7 +14,7 @@ from good_dist.model.towers import Tower, View, stacks
 from good_dist.parallel import keyed
 from good_dist.parallel.adjacency import TowerDegrees, load_adjacency, sample_rows
 from good_dist.parallel.hops import EdgeHop, SummedHop, copies_of, tower_sizes
-from good_dist.parallel.routing import Ownership
+from good_dist.parallel.routing import Ownership, places_in
 from good_sharding.snapshots import SnapshotStore
 
 
@@ -92,7 +91,7 @@ class CooperativeGraph:
         for layer in range(len(layers) - 1, 0, -1):
             edges = sample(layer, rows, copy_rows % max(own, 1))
             route, columns = copies.route(edges.columns)
-            sources, kept = describe(route.rows, layer - 1), torch.searchsorted(route.rows, copy_rows)
+            sources, kept = describe(route.rows, layer - 1), places_in(route.rows, copy_rows, towers * own)
             hops.append(EdgeHop(rows, sources, kept, edges.reading(columns, sum(route.receive)), route))
             copy_rows, rows = route.rows, sources
 

@@ -1,5 +1,6 @@
 """The DistGraph store: a rank samples its own minibatch from DGL's servers, and computes every layer."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,7 +17,7 @@ from good_dist.parallel.adjacency import TowerDegrees
 from good_dist.parallel.cooperative import Ends
 from good_dist.parallel.hops import EdgeHop, copies_of, tower_sizes
 from good_dist.parallel.routing import Ownership, Route, distinct
-from good_sharding.graph_service import GraphClient
+from good_sharding.graph_service import Edges, GraphClient
 
 
 class DistGraphSampler:
@@ -68,15 +69,16 @@ class DistGraphSampler:
         copy_ids = copies_of(ends, towers, nodes)
         rows = describe(copy_ids, len(layers) - 1)
         for layer in reversed(range(len(layers))):
-            parts = [
-                (tower, self._sample(view, node_ids, fanout))
-                for views in zip(*layers[layer], strict=True)
-                for tower, (view, node_ids) in enumerate(
-                    zip(views, rows.split(copy_ids % nodes), strict=True)
-                )
+            relations = [
+                self._views.index(view) for views in zip(*layers[layer], strict=True) for view in views
             ]
-            tower = torch.cat([torch.full_like(part.columns, place) for place, part in parts])
-            hop = EdgeHop(rows, None, copy_ids, Sparse.stack([part for _, part in parts]), towers=tower)
+            node_ids = copy_ids % nodes
+            sampled = self._client.sample(relations, node_ids.unique().cpu().numpy(), fanout)
+            parts = list(map(self._rows_of, sampled, relations, itertools.cycle(rows.split(node_ids))))
+            tower = torch.cat(
+                [torch.full_like(part.columns, place % towers) for place, part in enumerate(parts)]
+            )
+            hop = EdgeHop(rows, None, copy_ids, Sparse.stack(parts), towers=tower)
             if layer:
                 copy_ids, columns = distinct(hop.edges.columns + nodes * tower, towers * nodes)
                 rows = describe(copy_ids, layer - 1)
@@ -84,11 +86,13 @@ class DistGraphSampler:
             hops.insert(0, hop)
         return hops
 
-    def _sample(self, view: View, node_ids: Tensor, fanout: int) -> Sparse:
-        """Each node with its self-loop and up to `fanout` neighbours, rescaled to estimate the full sum."""
-        relation, parts, nodes = self._views.index(view), self._client.parts, node_ids.cpu().numpy()
-        src, dst, weights = self._client.sample(relation, nodes, fanout)
-        row = np.searchsorted(nodes, dst)
+    def _rows_of(self, edges: Edges, relation: int, node_ids: Tensor) -> Sparse:
+        """Each node with its self-loop and its sampled edges, rescaled to estimate the full sum."""
+        parts, nodes = self._client.parts, node_ids.cpu().numpy()
+        places = np.full(self._ownership.nodes, -1)
+        places[nodes] = np.arange(len(nodes))
+        src, dst, weights = (each[places[edges.dst] >= 0] for each in edges)
+        row = places[dst]
         taken = np.bincount(row, minlength=len(nodes))
         weights = weights * parts.array("choices", relation)[dst] / taken[row]
         order = np.argsort(np.r_[np.arange(len(nodes)), row], kind="stable")

@@ -83,6 +83,15 @@ def distinct(ids: Tensor, bound: int) -> tuple[Tensor, Tensor]:
     return seen.nonzero()[:, 0], places
 
 
+def places_in(ids: Tensor, wanted: Tensor, bound: int) -> Tensor:
+    """Where each of `wanted` is among `ids`, which are all below `bound`."""
+    return (
+        ids.new_empty(bound)
+        .scatter_(0, ids, torch.arange(len(ids), device=ids.device))
+        .index_select(0, wanted)
+    )
+
+
 def _mark(ids: Tensor, bound: int) -> tuple[Tensor, Tensor]:
     """A 1 for each id that occurs, and the place of each of `ids` among those."""
     seen = torch.zeros(bound, dtype=torch.uint8, device=ids.device).scatter_(0, ids.long(), 1)

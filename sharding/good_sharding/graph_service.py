@@ -10,11 +10,11 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,12 @@ from good_sharding.processes import die_with_parent
 LOADING_SECONDS = 300  # for the servers to start and read their parts
 
 Address = tuple[str, int]
+
+
+class Edges(NamedTuple):
+    src: NDArray[Any]
+    dst: NDArray[Any]
+    weights: NDArray[Any]
 
 
 class _PlainData(pickle.Unpickler):
@@ -48,19 +54,28 @@ class GraphClient:
     def __init__(self, parts: DistParts, graph: Any, watched: Callable[[], Any]) -> None:
         self.parts, self._graph, self._watched, self._dgl = parts, graph, watched, load_dgl()
 
-    def sample(self, relation: int, node_ids: NDArray[Any], fanout: int) -> tuple[NDArray[Any], ...]:
-        """Up to `fanout` edges into each node: their src, dst and weight, in no order."""
-        dgl, wanted, parts = self._dgl, edge_type(relation), self.parts
-        src = dst = edge_ids = np.empty(0, np.int64)
+    def sample(self, relations: Sequence[int], node_ids: NDArray[Any], fanout: int) -> list[Edges]:
+        """For each relation, up to `fanout` edges into each node, in no order.
+
+        A call goes through a node's edges of all types, so it pays to ask for several at once.
+        """
+        dgl, parts, sampled = self._dgl, self.parts, None
         if len(node_ids):  # DGL fails on none
             seeds = dgl.backend.zerocopy_from_numpy(parts.numbers[node_ids])
-            fanouts = dict.fromkeys(self._graph.canonical_etypes, 0) | {wanted: fanout}
+            fanouts = dict.fromkeys(self._graph.canonical_etypes, 0) | dict.fromkeys(
+                map(edge_type, relations), fanout
+            )
             with self._watched():
                 sampled = dgl.distributed.sample_etype_neighbors(self._graph, seeds, fanouts)
-            if sampled.num_edges():
-                src, dst = (end.numpy() for end in sampled.edges(etype=wanted))
-                edge_ids = sampled.edges[wanted].data[dgl.EID].numpy()
-        return parts.node_ids[src], parts.node_ids[dst], parts.array("weights", relation)[edge_ids]
+
+        def edges(relation: int) -> Edges:
+            src = dst = edge_ids = np.empty(0, np.int64)
+            if sampled is not None and sampled.num_edges():
+                src, dst = (end.numpy() for end in sampled.edges(etype=edge_type(relation)))
+                edge_ids = sampled.edges[edge_type(relation)].data[dgl.EID].numpy()
+            return Edges(parts.node_ids[src], parts.node_ids[dst], parts.array("weights", relation)[edge_ids])
+
+        return list(map(edges, relations))
 
 
 @contextmanager

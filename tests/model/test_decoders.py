@@ -9,7 +9,7 @@ from good_dist.config.schema import Model
 from good_dist.model.batch import Pairs, Rows
 from good_dist.model.decoders import LinkHeads, ShallowDecoder
 from good_dist.model.losses import LOSSES
-from good_dist.model.scorers import link_scorer
+from good_dist.model.scorers import SHORTLIST, UNRANKED, link_scorer
 from good_dist.model.shallow import FORMULAS
 
 D = range(4)
@@ -117,3 +117,21 @@ def test_a_loss_is_its_formula(name):
     pairs = pairs_of([0] * 5, [0] * 5, [0, 0, 0, 1, 1], [True, False, False, True, False], [0, 0, 0, 1, 1])
     loss = LOSSES[name].compute(torch.tensor(SCORES), pairs, Model(margin=0.5, negative_weight=3))
     assert loss.item() == pytest.approx(EXPECTED[name])
+
+
+@pytest.mark.parametrize("decoder", ["mlp", "transe"])
+def test_a_shortlist_of_clustered_nodes_finds_the_exact_top(decoder):
+    torch.manual_seed(0)
+    h = torch.randn(200, 16).repeat(90, 1)[torch.randperm(18_000)] + 0.1 * torch.randn(18_000, 16)
+    weights = {"w1": torch.randn(8, 16), "b1": torch.randn(8), "w2": torch.randn(8), "r": torch.randn(16)}
+    scorer, queries = (
+        link_scorer(h, decoder, weights | {"offset": torch.zeros(())}, True, 2),
+        torch.arange(30),
+    )
+
+    def restrict(scores):
+        return scores.index_fill_(1, torch.arange(0, 18_000, 3), -torch.inf)
+
+    leaders = scorer.leaders(queries, restrict, 10)
+    assert ((leaders > UNRANKED).sum(1) == SHORTLIST).all()
+    torch.testing.assert_close(leaders.topk(10).values, restrict(scorer.catalogue(queries)).topk(10).values)

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
 from good_dist.evaluate.inference import infer
-from good_dist.model.pairs import bags, scorer
+from good_dist.model import scorers
+from good_dist.model.pairs import bags
 from good_dist.model.sparse import Sparse
 from good_dist.parallel.queries import LINKS, QueryBatches
 from helpers import SHOP, SMALL_GRAPH, SMALL_PAIRS, dense, edge_list, shop_log, worker_of
@@ -92,10 +93,15 @@ def test_pairs_and_catalogues_agree_and_only_directed_scores_are_lopsided(make):
 
 def test_a_shortlist_keeps_exact_scores_and_to_what_is_allowed(monkeypatch):
     model, queries = forecasting(worker_of(*SMALL_GRAPH)), torch.arange(300)
-    for name, value in {"EXACT_NODES": 0, "SHORTLIST": 60, "SHORTLIST_PER_PLACE": 1}.items():
-        monkeypatch.setattr(scorer, name, value)
+    for name, value in {
+        "EXACT_NODES": 0,
+        "SHORTLIST": 60,
+        "SHORTLIST_PER_PLACE": 1,
+        "SHORTLIST_PER_ROOT": 1,
+    }.items():
+        monkeypatch.setattr(scorers, name, value)
     leaders = model.leaders(queries, lambda scores: scores.index_fill_(1, queries[::2], -torch.inf), top=5)
-    is_ranked = leaders > scorer.UNRANKED
+    is_ranked = leaders > scorers.UNRANKED
     assert (is_ranked.sum(1) == 60).all()
     assert leaders[:, ::2].isneginf().all()
     torch.testing.assert_close(leaders[is_ranked], model.catalogue(queries)[is_ranked], atol=1e-4, rtol=1e-4)
