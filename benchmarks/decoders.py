@@ -6,7 +6,6 @@ Both sides get the same splits, width, epochs, batch, learning rate and number o
 after the last epoch. Each runs with our recipe, and with PyKEEN's default loss and norms for the decoder.
 """
 
-import argparse
 import contextlib
 import functools
 import io
@@ -27,8 +26,9 @@ from pykeen.pipeline import pipeline
 import good_dist.train.job  # noqa: F401  (loaded before the clock starts, as PyKEEN is)
 from good_dist import cli
 from good_dist.config import load_config
+from harness import CONFIGS, parser_of
 
-CONFIG = Path(__file__).parent.parent / "configs" / "knowledge_graph.yaml"
+CONFIG = CONFIGS / "knowledge_graph.yaml"
 PYKEEN_RECIPES = {  # PyKEEN's defaults, as near as our settings come
     "transe": ["model.loss=margin", "model.unit_length=true", "model.distance_order=1"],
     "distmult": ["model.loss=margin", "model.unit_length=true"],
@@ -109,7 +109,7 @@ def measure(contestant, graph, decoder, args):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_of(__doc__)
     parser.add_argument("--graphs", nargs="+", default=["kinships", "umls"])
     parser.add_argument("--epochs", type=int, default=100)
     parser.add_argument("--width", type=int, default=64)

@@ -5,7 +5,6 @@
 Both sides read and decode the files, and neither's time includes loading the model.
 """
 
-import argparse
 import statistics
 import time
 from pathlib import Path
@@ -19,6 +18,7 @@ from good_dist.features.encoders import ImageEncoder
 from good_dist.features.sources import IMAGE_MODEL
 from good_dist.parallel.hardware import compute_dtype, shared_device
 from good_sharding.images import list_images, read_folder
+from harness import parser_of
 
 PLAIN_BATCH = 32
 
@@ -42,7 +42,7 @@ def plain_loop(folder, names):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_of(__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--images", type=int, default=64)
     parser.add_argument("--precision", default="auto")

@@ -35,6 +35,10 @@ def main():
     parser.add_argument("--queries", type=int, default=500)
     parser.add_argument("--top", type=int, default=20)
     args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:  # first, as a child's peak memory starts at its parent's
+        whole, peak = cost(
+            [*GOOD_DIST, "recommend", args.run, f"--top={args.top}", f"--out={folder}/top.parquet"]
+        )
     forecast, seconds = good_dist.load(args.run), []
     queries = torch.randperm(len(forecast.products), generator=torch.Generator().manual_seed(0))[
         : args.queries
@@ -44,10 +48,6 @@ def main():
         forecast.recommend(item, args.top)
         seconds.append(time.perf_counter() - start)
     found = recall(forecast, queries, args.top)
-    with tempfile.TemporaryDirectory() as folder:
-        whole, peak = cost(
-            [*GOOD_DIST, "recommend", args.run, f"--top={args.top}", f"--out={folder}/top.parquet"]
-        )
 
     print_header("Products", "Recall", "First list", "One list", "All lists", "Peak")
     times = f"{seconds[0]:.2f} s", f"{1000 * statistics.median(seconds):.1f} ms", f"{whole:.0f} s"

@@ -5,15 +5,14 @@
 The same job on a tiny graph shows what does not depend on the graph. Partitioning is done beforehand.
 """
 
-import argparse
 import os
 import resource
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 from good_dist import cli
+from harness import GOOD_DIST, cost, parser_of, print_header, print_row, torchrun
 
 JOB = [
     "data.source=synthetic",
@@ -28,11 +27,9 @@ TINY = ["data.synthetic={nodes: 1000, edges: 100000}"]
 
 def peak(ranks, settings):
     """Of the rank that takes most, in GiB."""
-    python, quiet = sys.executable, {"check": True, "stdout": subprocess.DEVNULL}
-    subprocess.run([python, "-m", "good_dist", "partition", *settings, f"graph.parts={ranks}"], **quiet)
+    cost([*GOOD_DIST, "partition", *settings, f"graph.parts={ranks}"])
     with tempfile.TemporaryDirectory() as folder:
-        torchrun = [python, "-m", "torch.distributed.run", "--standalone", f"--nproc_per_node={ranks}"]
-        subprocess.run([*torchrun, __file__, folder, *settings], **quiet)
+        cost([*torchrun(ranks), __file__, folder, *settings])
         return max(int(path.read_text()) for path in Path(folder).glob("peak-*")) / 2**20
 
 
@@ -43,17 +40,18 @@ def train_and_report(folder, *settings):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_of(__doc__)
     parser.add_argument("--ranks", type=int, nargs="+", default=[1, 2, 4, 8])
     parser.add_argument("overrides", nargs="*")
     args = parser.parse_args()
 
     fixed, first = peak(1, [*JOB, *args.overrides, *TINY]), None
-    print(f"On a tiny graph: {fixed:.2f} GiB\n\n| Ranks | Peak GiB | Less that | Share |\n|---|---|---|---|")
+    print(f"On a tiny graph: {fixed:.2f} GiB")
+    print_header("Ranks", "Peak GiB", "Less that", "Share")
     for ranks in args.ranks:
         total = peak(ranks, [*JOB, *args.overrides])
         first = first or total - fixed
-        print(f"| {ranks} | {total:.2f} | {total - fixed:.2f} | {(total - fixed) / first:.2f} |", flush=True)
+        print_row(ranks, *(f"{each:.2f}" for each in (total, total - fixed, (total - fixed) / first)))
 
 
 if __name__ == "__main__":

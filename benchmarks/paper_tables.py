@@ -5,7 +5,6 @@
 Every model gets the same settings, and nothing is tuned. The same command picks up where it was stopped.
 """
 
-import argparse
 import itertools
 import json
 import os
@@ -18,8 +17,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from good_dist.config import load_config
+from harness import CONFIGS, parser_of
 
-CONFIGS = Path(__file__).parent.parent / "configs"
 DATASETS = ["cs1", "cs2"]
 METRICS = ["accuracy", "roc_auc"]
 
@@ -115,7 +114,7 @@ def draw_figure(results, path):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_of(__doc__)
     parser.add_argument("source", help="UCI Online Retail")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="runs at once, of one thread each")

@@ -110,6 +110,7 @@ def main():
     dtype = compute_dtype(job.config.train.precision, device)
     emulate = dtype == torch.bfloat16 and not has_bf16(device)
     absent = ["DGL", "DGL-tuned"] * (device.type == "cuda") + ["exact-first-hop"] * (not job.features)
+    absent += ["PyG"] * emulate
     names = [name for name in ["good-dist", *(args.only or list(CONTESTANTS)[1:])] if name not in absent]
 
     print_header(

@@ -36,8 +36,10 @@ def train_peer(*overrides):
     from dgl_peer import DglPeer
     from good_dist.metrics.pooled import pooled_metrics
     from good_dist.parallel.hardware import compute_dtype
+    from good_dist.parallel.memory import keep_freed_memory
     from peer import Window
 
+    keep_freed_memory()
     config = load_config(CONFIG, overrides)
     torch.manual_seed(config.train.seed)
     rows, (target,) = pandas_peer.online_retail(config.data.source, config.data.contexts), config.task.targets

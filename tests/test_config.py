@@ -1,8 +1,11 @@
+import json
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from good_dist.config import Config, dump_config, load_config
+from good_dist.config import Config, dump_config, flatten, load_config
 from good_dist.config.reference import reference
 from good_sharding.errors import UserError
 from helpers import ROOT, write
@@ -22,6 +25,45 @@ def test_names_stay_text():
     assert config.task.targets == ["NO", "007", "1e5", "on"]
     assert config.task.inputs == ["NA"]
     assert config.data.contexts == {"n": ["NO", "SE"]}
+
+
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["train.seed", "graph.parts", "evaluation.top"]), st.integers(1, 10**9))
+    ),
+    st.text(min_size=1).filter(str.isprintable),
+)
+def test_the_last_override_wins_and_any_name_survives_a_dump(numbers, name):
+    config = load_config(
+        None,
+        [
+            f"task.targets={json.dumps([name], ensure_ascii=False)}",
+            *(f"{key}={value}" for key, value in numbers),
+        ],
+    )
+    assert flatten(config).items() >= dict(numbers).items()
+    assert config.task.targets == [name]
+    Path("c.yaml").write_text(dump_config(config), encoding="utf-8")
+    assert load_config("c.yaml") == config
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("train: " + "[" * 5000 + "]" * 5000, "nested more than 20"),
+        (
+            "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12)),
+            "100,000 values",
+        ),
+        ("train: {seed: 1}\ntrain: {max_steps: 2}", '"train" is given again on line 2'),
+        ("#" * 2**21, "1 MiB"),
+    ],
+    ids=["deep", "aliases", "twice", "long"],
+)
+def test_yaml_past_the_limits_is_refused(text, message):
+    Path("c.yaml").write_text(text)
+    with pytest.raises(UserError, match=message):
+        load_config("c.yaml")
 
 
 def test_a_dumped_config_loads_as_itself():

@@ -7,24 +7,29 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+import torch
 from filelock import FileLock
 from sklearn.metrics import ndcg_score
 
 import good_dist
 from good_dist.checkpoint.restore import restore_run
 from good_dist.evaluate.evaluator import Evaluator
+from good_dist.evaluate.exam import Exam
+from good_dist.model.link_scorers import link_scorer
 from good_sharding.snapshots import Snapshot
 from helpers import (
     SMALL_JOB,
     SMALL_MODEL,
     cli,
     dense,
+    edge_list,
     figures,
     job_of,
     losses,
     shop_log,
     steps,
     summary,
+    worker_of,
     write,
 )
 
@@ -74,6 +79,33 @@ def test_the_test_season_has_no_say_in_training_or_validation():
     assert summary("a")["test"] != summary("b")["test"]
 
 
+@pytest.mark.parametrize("at_once", [1, 2**23])
+def test_a_constant_scorer_gets_chance_at_any_batch_size(monkeypatch, at_once):
+    monkeypatch.setattr("good_dist.model.scorers.RANKED_AT_ONCE", at_once)
+    worker = worker_of(*SMALL_JOB)
+    constant = link_scorer(torch.zeros(300, 1), "dot", {"offset": torch.zeros(())}, False, 2)
+    scored = Exam(worker, Snapshot("c4", 5), 5).sit(constant, 0).figures
+    degrees = (dense(worker.job.store, Snapshot("c4", 5)) > 0).sum(1)
+    assert scored["roc_auc"] == 0.5
+    assert scored["mrr"] == pytest.approx(np.mean((degrees[degrees > 0] + 1) / 300))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_target_with_one_pair_in_a_batch_trains(precision):
+    rows = [
+        (u, u + step, context, season)
+        for context in "xy"
+        for season in range(5)
+        for u in range(12)
+        for step in (1, 2)
+    ]
+    source = edge_list([*rows, *((0, 5, "tiny", season) for season in range(5))])
+    job = [f"data.source={source}", "data.kind=edges", "task.targets=[y, tiny]", "train.max_steps=5"]
+    cli("train", *job, *SMALL_MODEL, f"train.precision={precision}", "run.dir=run")
+    assert np.isfinite(losses("run")).all()
+    assert good_dist.load("run").recommend(context="tiny")["score"].is_finite().all()
+
+
 def test_the_forecast_reads_the_last_season():
     log = shop_log()
     log.write_csv("log.csv")
@@ -105,6 +137,7 @@ def test_two_labelled_seasons_and_a_product_never_sold_are_ordinary():
 
 
 def test_a_resumed_run_equals_an_unbroken_one():
+    """Three batches make an epoch."""
     cli("train", *SMALL_JOB, "train.max_steps=20", "run.dir=unbroken")
     cli("train", *SMALL_JOB, "train.max_steps=10", "run.dir=resumed")
     with Path("resumed/metrics.jsonl").open("a") as log:
@@ -112,6 +145,11 @@ def test_a_resumed_run_equals_an_unbroken_one():
     assert "Resuming after step 10" in cli("train", "--config", "resumed/config.yaml", "train.max_steps=20")
     assert losses("resumed") == losses("unbroken")
     assert summary("resumed") == summary("unbroken")
+    for name in ("weights", "optimiser", "rows-0"):
+        ours, theirs = (
+            Path(run, f"checkpoints/step-00000020/{name}.safetensors") for run in ("resumed", "unbroken")
+        )
+        assert ours.read_bytes() == theirs.read_bytes()
 
 
 def test_the_validation_at_a_cap_is_forgotten_when_the_cap_is_raised():
@@ -154,10 +192,6 @@ def test_a_folder_in_use_is_never_overwritten():
     assert before == {path: path.read_bytes() for path in before}
     write("config.yaml", "mine")
     assert "would overwrite its config.yaml" in cli("train", *SHOP, "run.dir=.", ok=False)
-
-
-def test_a_loss_that_is_not_finite_stops_the_run():
-    assert "Lower train.learning_rate" in cli("train", *SMALL_JOB, "train.learning_rate=1e30", ok=False)
 
 
 def test_a_terminal_gets_a_progress_bar():

@@ -6,8 +6,9 @@ from contextlib import suppress
 
 from good_dist.checkpoint.progress import Progress
 from good_dist.checkpoint.run import RunFolder
-from good_dist.checkpoint.state import CHECKPOINT, read_progress
+from good_dist.checkpoint.state import read_progress
 from good_sharding.errors import UserError
+from good_sharding.formats import CHECKPOINT
 from good_sharding.publish import DamagedError, discard
 
 

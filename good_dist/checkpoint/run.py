@@ -10,11 +10,10 @@ from filelock import FileLock, Timeout
 
 from good_dist.config import Config, dump_config, flatten, load_config
 from good_dist.data.job import Job
-from good_dist.data.prepare import content_key
+from good_dist.data.sources import content_key
 from good_sharding.errors import UserError, listing
-from good_sharding.publish import Format, fingerprint, publish_file, write_json
-
-RUN = Format("run", 1)
+from good_sharding.formats import RUN
+from good_sharding.publish import fingerprint, publish_file, write_json, writing
 
 # Settings that may change when a run resumes. The data is compared by its content instead of its settings.
 _MAY_CHANGE = (
@@ -103,7 +102,7 @@ class RunFolder:
                 raise UserError(
                     f"{self.path} is not a run, and a run would overwrite its {listing(taken)}. {way_out}"
                 )
-        elif (self.saved_steps() or self.forecast.exists()) and (changes := self.changes(job)):
+        elif (changes := self.changes(job)) and (self.saved_steps() or self.forecast.exists()):
             raise UserError(f"{self.path} holds another run: {changes}. {way_out}")
 
     def changes(self, job: Job, within: str | tuple[str, ...] = "") -> str:
@@ -118,13 +117,14 @@ class RunFolder:
     @contextmanager
     def claim(self, job: Job) -> Iterator[None]:
         """Hold the folder for one job, and record its settings."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / ".lock").acquire(blocking=False)
-        except Timeout:
-            raise UserError(
-                f"Another job is writing to {self.path}. Wait for it, or set another run.dir."
-            ) from None
+        with writing(self.path, "Set another run.dir."):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock = FileLock(self.path / ".lock").acquire(blocking=False)
+            except Timeout:
+                raise UserError(
+                    f"Another job is writing to {self.path}. Wait for it, or set another run.dir."
+                ) from None
         with lock:
             self.check(job, "Set another run.dir.")
             write_json(self.path / "manifest.json", RUN.header | {"identity": identity(job)})

@@ -16,14 +16,12 @@ from good_dist.checkpoint.run import identity
 from good_dist.parallel.engine import Engine
 from good_dist.parallel.worker import Worker
 from good_sharding.errors import UserError
-from good_sharding.publish import Format, draft_path
-
-CHECKPOINT = Format("checkpoint", 1, has_digests=True)
+from good_sharding.formats import CHECKPOINT
+from good_sharding.publish import draft_path, writing
 
 
 def save_checkpoint(folder: Path, worker: Worker, engine: Engine, progress: Progress) -> None:
-    """Each rank writes the rows that it owns. The leader writes what is replicated, and publishes."""
-    engine.settle()
+    """Of a settled engine. Each rank writes the rows that it owns, and the leader the rest."""
     world, state = worker.world, engine.optimiser_state()
     with ExitStack() as publishing:
         if world.leads:
@@ -38,7 +36,8 @@ def save_checkpoint(folder: Path, worker: Worker, engine: Engine, progress: Prog
                 "embeddings": worker.inputs.embeddings.detach(),
                 **state["owned"],
             }
-            save_file(rows, draft_path(folder.resolve()) / f"rows-{world.rank}.safetensors")
+            with writing(folder):
+                save_file(rows, draft_path(folder.resolve()) / f"rows-{world.rank}.safetensors")
         world.barrier()
         if world.leads and 0 < (seen := len(list(draft.path.glob("rows-*")))) < world.size:
             raise UserError(

@@ -13,6 +13,7 @@ from good_dist.data.job import Job
 from good_dist.data.seasons import order_seasons
 from good_dist.parallel.worker import Worker
 from good_sharding.errors import UserError
+from good_sharding.formats import EXPORT
 from good_sharding.products import Products
 
 # Settings that give the weights their meaning, whether or not they change a shape.
@@ -40,6 +41,7 @@ def take_over(worker: Worker, old: RunFolder, step: int, place: str) -> int:
     """Load a checkpoint's weights, and its embeddings by product id. Return how many products are new."""
     folder, products = old.checkpoint(step), worker.job.store.products
     items = products.table["item"]
+    EXPORT.read(old.forecast)
     renumbered = (
         Products.load(old.forecast).table["item"].replace_strict(items, range(len(items)), default=-1)
     )

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 import time
 import warnings
@@ -10,7 +11,7 @@ from typing import Any
 import click
 
 from good_dist.cli import features, judging, serving, training
-from good_sharding.errors import UserError
+from good_sharding.errors import UserError, plain
 from good_sharding.processes import die_with_parent
 
 LEADER_GRACE_SECONDS = 30
@@ -27,12 +28,18 @@ EXTRAS = {
 }
 
 
+OUT_OF_MEMORY = """Out of memory.
+To train: lower graph.fanout, train.batch_links or the widths in model.blocks, or use more ranks.
+To prepare: lower data.max_basket, or read less with data.since.
+To recommend: lower --top, or give fewer --items."""
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
-        warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+        warnings.showwarning = lambda message, *_, **__: click.echo(plain(f"Warning: {message}"), err=True)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="replace")  # a product's name must not end a job in an ASCII locale
         if "TORCHELASTIC_RUN_ID" in os.environ:
@@ -51,7 +58,13 @@ class _Commands(click.Group):
             # The host's first rank usually meets the same error, and torchrun then ends this one unheard.
             if os.environ.get("LOCAL_RANK", "0") != "0":
                 time.sleep(LEADER_GRACE_SECONDS)
-            raise click.ClickException(str(error)) from error
+            raise click.ClickException(plain(str(error))) from error
+        except (MemoryError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and not re.search(
+                "out of memory|can't allocate memory", str(error)
+            ):
+                raise
+            raise click.ClickException(OUT_OF_MEMORY) from error
 
 
 @click.group(cls=_Commands, commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})

@@ -1,11 +1,20 @@
 """Arguments that several commands take."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
-FILE = click.Path(dir_okay=False, path_type=Path)
-NEW_FOLDER = click.Path(file_okay=False, path_type=Path)
+
+class _Output(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if "://" in str(value):  # which would become a folder named s3:
+            self.fail("results are written to a path, not to a URL.", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+FILE = _Output(dir_okay=False, path_type=Path)
+NEW_FOLDER = _Output(file_okay=False, path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 overrides = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")

@@ -8,30 +8,31 @@ import click
 from good_dist.cli import options
 from good_sharding.errors import UserError
 
-_INPUT = click.Path(path_type=Path)
 _context = click.option("--context", help="The target to forecast, if the run has several.")
 
 
 @click.command()
 @options.run
-@click.argument("pairs", type=_INPUT)
+@click.argument("pairs")
 @click.option("--out", type=options.FILE, required=True, help="Where to write src,dst,score.")
 @_context
-def score(run: Path, pairs: Path, out: Path, context: str | None) -> None:
+def score(run: Path, pairs: str, out: Path, context: str | None) -> None:
     """Score the src,dst table PAIRS for next season. RUN may be an export."""
-    from good_dist.data.tables import Wanted, read_table, write_table
+    from good_dist.data.columns import Wanted
+    from good_dist.data.results import write_table
+    from good_dist.data.tables import read_table
     from good_dist.serve.export import load_forecast
 
-    _keep_inputs(out, pairs)
+    _check_output(out, pairs)
     table = read_table(pairs, Wanted(["src", "dst"]))
     write_table(load_forecast(run).score(table["src"], table["dst"], context), out)
 
 
 @click.command()
 @options.run
-@click.option("--items", type=_INPUT, help="A table with an item column. [default: all products]")
-@click.option("--baskets", type=_INPUT, help="Or a table of basket,item, to complete each basket.")
-@click.option("--stock", type=_INPUT, help="A table with an item column: the only partners to list.")
+@click.option("--items", metavar="TABLE", help="A table with an item column. [default: all products]")
+@click.option("--baskets", metavar="TABLE", help="Or a table of basket,item, to complete each basket.")
+@click.option("--stock", metavar="TABLE", help="A table with an item column: the only partners to list.")
 @click.option("--top", type=click.IntRange(min=1), default=10, show_default=True, help="Partners in a list.")
 @click.option("--out", type=options.FILE, help="Where to write src,dst,rank,score. [default: print them]")
 @click.option("--names", is_flag=True, help="Also write the products' names.")
@@ -41,9 +42,9 @@ def score(run: Path, pairs: Path, out: Path, context: str | None) -> None:
 @_context
 def recommend(
     run: Path,
-    items: Path | None,
-    baskets: Path | None,
-    stock: Path | None,
+    items: str | None,
+    baskets: str | None,
+    stock: str | None,
     out: Path | None,
     names: bool,
     **how: Any,
@@ -51,7 +52,9 @@ def recommend(
     """List each product's best partners for next season. RUN may be an export."""
     import polars.selectors
 
-    from good_dist.data.tables import Wanted, read_table, write_table
+    from good_dist.data.columns import Wanted
+    from good_dist.data.results import write_table
+    from good_dist.data.tables import read_table
     from good_dist.serve.export import load_forecast
     from good_dist.tracking.console import make_console
     from good_dist.tracking.reports import print_recommendations
@@ -60,7 +63,7 @@ def recommend(
         raise click.UsageError("Give --items or --baskets, not both.")
     if not (items or baskets or out):
         raise click.UsageError("Give --out for the lists of all products, or --items to print a few.")
-    _keep_inputs(out, items, baskets, stock)
+    _check_output(out, items, baskets, stock)
     keys, how["stock"] = (
         read_table(table, Wanted(["item"]))["item"] if table else None for table in (items, stock)
     )
@@ -107,7 +110,11 @@ def export(run: Path, out: Path, overrides: tuple[str, ...]) -> None:
         save_forecast(forecast, out)
 
 
-def _keep_inputs(out: Path | None, *tables: Path | None) -> None:
+def _check_output(out: Path | None, *tables: str | None) -> None:
+    from good_dist.data.results import check_replaceable
+
     for table in tables:
-        if table and out and table.resolve() == out.resolve():
+        if table and out and Path(table).resolve() == out.resolve():
             raise UserError(f"--out would overwrite the input {table}. Give another file.")
+    if out:
+        check_replaceable(out)

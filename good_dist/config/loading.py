@@ -1,7 +1,6 @@
 """Builds a `Config` from a file and overrides, and turns what is wrong with them into one message."""
 
 import difflib
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,18 +9,11 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from good_dist.config.schema import PAIR_DEFAULTS, Config
+from good_dist.config.yaml_text import MAX_CHARACTERS, parse_yaml
 from good_sharding.errors import UserError
 
 UNSET = "???"  # stands in a config file for a value that the user must give
 _PATTERNS = ("data.source", "data.exclude")  # a glob or a regular expression may start with a bracket
-
-
-class _TextLoader(yaml.BaseLoader):
-    """Leaves scalars as text for the schema to convert. Plain YAML reads the country NO as false."""
-
-
-_TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(null|~|)$"), ["n", "~", ""])
-_TextLoader.add_constructor("tag:yaml.org,2002:null", lambda loader, node: None)
 
 
 def load_config(file: Path | str | None = None, overrides: Iterable[str] = ()) -> Config:
@@ -69,18 +61,12 @@ _DEFAULTS = flatten(Config())
 _MAPPINGS = {"data.features", *(key for key, value in _DEFAULTS.items() if isinstance(value, dict))}
 
 
-def parse_yaml(text: str | bytes, place: str) -> Any:
-    try:
-        return yaml.load(text, _TextLoader)
-    except yaml.YAMLError as error:
-        raise UserError(f"{place} is not valid YAML: {error}") from None
-
-
 def _apply_file(settings: dict[str, Any], file: Path, extended_by: tuple[Path, ...] = ()) -> None:
     """A file may build on another, which it names under `extends`, relative to itself."""
     if file.resolve() in extended_by:
         raise UserError(f"{file} extends itself.")
-    tree = parse_yaml(file.read_bytes(), str(file)) or {}
+    with file.open("rb") as stream:
+        tree = parse_yaml(stream.read(MAX_CHARACTERS + 1), str(file)) or {}
     if not isinstance(tree, dict):
         raise UserError(f"{file} must hold sections such as `data:` and `train:`.")
     if base := tree.pop("extends", None):

@@ -19,11 +19,9 @@ from pydantic import (
     model_validator,
 )
 
+from good_dist.config.places import absolute, locate
+
 BUILT_IN_SOURCES = ("journey", "synthetic")
-
-
-def _absolute(path: str | Path) -> Path:
-    return Path(path).expanduser().absolute()
 
 
 Names = Annotated[
@@ -31,7 +29,10 @@ Names = Annotated[
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
     AfterValidator(lambda names: list(dict.fromkeys(names))),
 ]
-AbsolutePath = Annotated[Path, AfterValidator(_absolute)]  # so that a run's config holds in any folder
+AbsolutePath = Annotated[
+    Path, BeforeValidator(lambda path: absolute(path) if isinstance(path, str | Path) else path)
+]
+Table = Annotated[str, AfterValidator(locate)]  # a file, folder, glob or URL
 Share = Annotated[float, Field(ge=0, lt=0.5)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Widths = Annotated[list[PositiveInt], Field(min_length=1)]
@@ -89,12 +90,12 @@ class Synthetic(Section):
 
 class Data(Section):
     source: str = "journey"
-    """A file, folder or glob; or a built-in, `journey` or `synthetic`."""
+    """A file, folder or glob, which may be a URL; or a built-in, `journey` or `synthetic`."""
     kind: Literal["baskets", "edges"] = "baskets"
     """What a row of the source is: a line of a basket, or an edge."""
     columns: Columns = Columns()
     """Your name for each of these columns:"""
-    catalog: AbsolutePath | None = None
+    catalog: Table | None = None
     """A table of products, `item[,name][,type][,parent]`."""
     header: Names = []
     """The names of the columns, in order, for text files that have no header line."""
@@ -104,6 +105,8 @@ class Data(Section):
     """Groups of raw context values, such as `{north: [Norway, Sweden], rest: ["*"]}`."""
     season: str = "2mo"
     """Season length in months, weeks or days: `2mo`, `4w`, `10d`."""
+    since: date | None = None
+    """Ignore rows before this day."""
     until: date | None = None
     """Ignore rows after this day."""
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
@@ -112,7 +115,7 @@ class Data(Section):
     """Drop products whose whole id matches this regular expression."""
     fold_case: bool = False
     """Treat ids that differ only in letter case as one product, written in capitals."""
-    max_basket: int = Field(default=200, ge=2)
+    max_basket: int = Field(default=200, ge=2, le=10_000)
     """Baskets with more products than this make no edges."""
     directed: bool = False
     """Whether an edge list's links have a direction."""
@@ -120,9 +123,9 @@ class Data(Section):
     """The shares of a context with no seasons that validate and that test, unless the split is given."""
     split_seed: NonNegativeInt = 0
     """The seed of that split."""
-    validation: AbsolutePath | None = None
+    validation: Table | None = None
     """A file of validation links. `data.source` then holds the training links."""
-    test: AbsolutePath | None = None
+    test: Table | None = None
     """A file of test links."""
     journey: Journey = Journey()
     synthetic: Synthetic = Synthetic()
@@ -130,7 +133,7 @@ class Data(Section):
     @field_validator("source")
     @classmethod
     def _locate(cls, source: str) -> str:
-        return source if source in BUILT_IN_SOURCES else str(_absolute(source))
+        return source if source in BUILT_IN_SOURCES else locate(source)
 
     @field_validator("season")
     @classmethod
@@ -149,7 +152,7 @@ class Data(Section):
 
     @model_validator(mode="after")
     def _has_rows_to_clean(self) -> Self:
-        keys = ("catalog", "contexts", "until", "exclude", "directed", "validation", "test")
+        keys = ("catalog", "contexts", "since", "until", "exclude", "directed", "validation", "test")
         if self.source == "synthetic" and (given := [key for key in keys if getattr(self, key)]):
             raise ValueError(f"data.{given[0]} does nothing for a synthetic graph. See data.synthetic.*")
         return self
@@ -259,7 +262,7 @@ class Negatives(Section):
     """The samplers' shares, such as `{uniform: 3, returns: 1}`."""
     per_link: PositiveInt = 1
     """Non-links drawn for each link."""
-    file: AbsolutePath | None = None
+    file: Table | None = None
     """The `file` sampler's table: `src,dst[,context][,weight]`."""
 
     @model_validator(mode="after")

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from good_dist.config.schema import Data
 from good_dist.data.catalog import drop_excluded, list_products, read_catalog
-from good_dist.data.cleaning import Ledger, count, group_contexts, wanted_columns
+from good_dist.data.cleaning import Ledger, count, group_contexts, limit_snapshots, wanted_columns
 from good_dist.data.seasons import calendar_of
 from good_dist.data.tables import read_table
 from good_dist.data.values import by_value, parse_signs, parse_times
@@ -44,6 +44,7 @@ def from_baskets(rows: pl.DataFrame, catalog: pl.DataFrame | None, data: Data, l
     )
     ledger.require_rows(rows)
 
+    _require_baskets(rows, ledger.place)
     products = list_products(rows.select(pl.col("^(item|name)$")), catalog, data, ledger)
     calendar = calendar_of(rows["time"], data.season)
     rows, returns = (
@@ -57,6 +58,7 @@ def from_baskets(rows: pl.DataFrame, catalog: pl.DataFrame | None, data: Data, l
 
     contexts = rows["context"].unique().cast(pl.String).sort().to_list()
     rows = _limit_baskets(_number_baskets(rows), data.max_basket, ledger)
+    limit_snapshots(rows.select("context", "season").n_unique(), ledger.place)
     paired = rows.select("context", "season").filter(rows["basket"].diff() == 0).unique()
     outline = Outline(
         contexts, calendar.labels, frozenset(Snapshot(*row) for row in paired.rows()), calendar.stub
@@ -71,6 +73,8 @@ def _clean(rows: pl.DataFrame, data: Data, ledger: Ledger) -> pl.DataFrame:
     rows = ledger.drop_blanks(rows, ["basket", "item", "context", "time", "quantity"])
     ledger.require_rows(rows)
     rows = rows.with_columns(time=parse_times(rows["time"], data.date_order, ledger.place), origin="context")
+    if data.since:
+        rows = ledger.drop(rows, pl.col("time").dt.date() < data.since, f"before data.since={data.since}")
     if data.until:
         rows = ledger.drop(rows, pl.col("time").dt.date() > data.until, f"after data.until={data.until}")
     if "quantity" in rows.columns:
@@ -82,6 +86,14 @@ def _clean(rows: pl.DataFrame, data: Data, ledger: Ledger) -> pl.DataFrame:
         )
     rows = ledger.drop(rows, pl.col("sign") == 0, "a quantity of zero")
     return group_contexts(drop_excluded(rows, ["item"], data, ledger), data.contexts, ledger)
+
+
+def _require_baskets(rows: pl.DataFrame, place: str) -> None:
+    if rows["basket"].n_unique() == 1 and (days := rows["time"].dt.date().n_unique()) > 2:
+        raise UserError(
+            f'Every row of {place} has the basket "{rows["basket"][0]}", on {days:,} different days. '
+            "Set data.columns.basket to the column of receipt numbers."
+        )
 
 
 def _number_baskets(rows: pl.DataFrame) -> pl.DataFrame:

@@ -6,7 +6,8 @@ import polars as pl
 
 from good_dist.config.schema import Data
 from good_dist.data.cleaning import Ledger, count
-from good_dist.data.tables import Wanted, read_table
+from good_dist.data.columns import Wanted
+from good_dist.data.tables import read_table
 from good_dist.data.values import by_value
 from good_sharding.errors import UserError, listing
 from good_sharding.products import Products

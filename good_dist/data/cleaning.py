@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from good_dist.config.schema import Data
-from good_dist.data.tables import Wanted
+from good_dist.data.columns import Wanted
 from good_dist.data.values import by_value
 from good_sharding.errors import UserError, listing
 
 EVERY_OTHER = "*"
-MAX_CONTEXTS = 1000
+MAX_CONTEXTS, MAX_SNAPSHOTS = 1000, 50_000
 
 
 @dataclass
@@ -48,7 +48,13 @@ def wanted_columns(data: Data, required: Sequence[str], optional: Sequence[str])
     """An optional column that the user has named must be there: without `quantity`, returns are sales."""
     names = {role: [name] for role, name in data.columns}
     named = [role for role in optional if names[role] != [role] and role != "name"]
-    return Wanted([*required, *named], [role for role in optional if role not in named], names, data.header)
+    return Wanted(
+        [*required, *named],
+        [role for role in optional if role not in named],
+        names,
+        data.header,
+        keeps_blank_rows=True,
+    )
 
 
 def group_contexts(rows: pl.DataFrame, groups: Mapping[str, Sequence[str]], ledger: Ledger) -> pl.DataFrame:
@@ -68,6 +74,14 @@ def group_contexts(rows: pl.DataFrame, groups: Mapping[str, Sequence[str]], ledg
     return rows.with_columns(
         by_value(rows["context"], lambda text: text.replace(renamed).cast(rows["context"].dtype))
     )
+
+
+def limit_snapshots(snapshots: int, place: str) -> None:
+    if snapshots > MAX_SNAPSHOTS:
+        raise UserError(
+            f"{place} has {snapshots:,} snapshots, of a context in a season; the limit is {MAX_SNAPSHOTS:,}. "
+            "Group contexts with data.contexts, or take longer seasons."
+        )
 
 
 def _refuse_look_alikes(renamed: Mapping[str, str], listed: set[str], place: str) -> None:

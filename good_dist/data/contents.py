@@ -7,12 +7,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from good_dist.data.tables import Wanted, read_table
+from good_dist.data.columns import Wanted
+from good_dist.data.tables import read_table
 from good_sharding.errors import UserError
 
 
 def read_contents(
-    paths: Sequence[Path], item: str, text: str | None, vector: str | None
+    paths: Sequence[Path | str], item: str, text: str | None, vector: str | None
 ) -> tuple[pl.DataFrame, list[tuple[str, str]]]:
     """`item` with `text` or `vector`, from the columns so named. Also return what is left out, and why."""
     named = {role: [name] for role, name in (("text", text), ("vector", vector)) if name}
@@ -35,7 +36,7 @@ def read_contents(
     ]
 
 
-def parse_vectors(rows: pl.DataFrame, place: Path) -> NDArray[np.float32]:
+def parse_vectors(rows: pl.DataFrame, place: Path | str) -> NDArray[np.float32]:
     """[rows, width], from a column of lists, or of text such as `[0.5, 1]`, `0.5 1` or `0,5; 1`."""
     cells = rows["vector"]
     if cells.dtype == pl.String:

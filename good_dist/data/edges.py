@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from good_dist.config.schema import Data
 from good_dist.data.catalog import drop_excluded, list_products, read_catalog
-from good_dist.data.cleaning import Ledger, count, group_contexts, wanted_columns
+from good_dist.data.cleaning import Ledger, count, group_contexts, limit_snapshots, wanted_columns
 from good_dist.data.seasons import order_seasons
 from good_dist.data.splitting import name_parts, split_links
 from good_dist.data.tables import read_table
@@ -20,8 +20,8 @@ _TIMELESS = pl.col("season").is_null()
 
 
 def read_edges(data: Data) -> Contents:
-    if data.until:
-        raise UserError("data.until needs dated rows, and an edge list has none. Remove its later seasons.")
+    if data.since or data.until:
+        raise UserError("data.since and data.until need dated rows, and an edge list has none.")
     ledger, catalog = Ledger(data.source), read_catalog(data)
     rows = _clean(_read(data), data, ledger)
     products = list_products(pl.concat([rows["src"], rows["dst"]]).to_frame("item"), catalog, data, ledger)
@@ -46,6 +46,7 @@ def read_edges(data: Data) -> Contents:
         .partition_by("context", "season", as_dict=True)
         .items()
     }
+    limit_snapshots(len(groups), ledger.place)
     contexts, given_split = links["context"].unique().sort().to_list(), timeless["split"].count() > 0
     outline = Outline(contexts, seasons, frozenset(groups), directed=data.directed, given_split=given_split)
     return Contents(outline, products, _graphs(groups, len(products), data.directed), ledger.notes, tables={})

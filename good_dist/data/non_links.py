@@ -1,7 +1,6 @@
 """Pairs that are known not to belong together: those returned together, or those in a user's file."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -9,7 +8,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from good_dist.data.baskets import basket_matrix
-from good_dist.data.tables import Wanted, read_table
+from good_dist.data.columns import Wanted
+from good_dist.data.tables import read_table
 from good_dist.data.values import parse_numbers
 from good_sharding.errors import UserError, listing, suggestion
 from good_sharding.snapshots import Snapshot, SnapshotStore
@@ -44,7 +44,7 @@ class ListedNonLinks:
         return csr_array((weight, (src, dst)), shape=(self.nodes, self.nodes))[node_ids]
 
 
-def read_non_links(path: Path, store: SnapshotStore, targets: list[str]) -> ListedNonLinks:
+def read_non_links(path: str, store: SnapshotStore, targets: list[str]) -> ListedNonLinks:
     rows = read_table(path, Wanted(["src", "dst"], ["context", "weight"]))
     rows = rows.select(
         *(store.products.node_ids(rows[end]) for end in ("src", "dst")),

@@ -10,11 +10,12 @@ from good_dist.config.schema import Data
 from good_dist.data.baskets import read_baskets
 from good_dist.data.edges import read_edges
 from good_dist.data.journey import journey_files, read_journey
+from good_dist.data.sources import content_key
 from good_dist.data.synthetic import SyntheticGraph
-from good_dist.data.tables import source_files
 from good_sharding.errors import UserError
-from good_sharding.publish import build_once, digest, fingerprint
-from good_sharding.snapshots import DATASET, Outline, SnapshotStore, write_store
+from good_sharding.formats import DATASET
+from good_sharding.publish import fingerprint
+from good_sharding.snapshots import Outline, SnapshotStore, write_store
 
 SYNTHETIC_FEATURES = "features.zarr"
 
@@ -29,13 +30,15 @@ def prepare(data: Data, check: Callable[[Outline], object] = lambda outline: Non
             read_journey if data.source == "journey" else read_edges if data.kind == "edges" else read_baskets
         )
         contents = synthetic.contents() if synthetic else read(data)
+        if _key(data) != folder.name:
+            raise UserError(f"{data.source}, or a table with it, changed while it was read. Try again.")
         check(contents.outline)
         with DATASET.publish(folder) as draft:
             write_store(draft, contents)
             if synthetic and data.synthetic.features:
                 synthetic.write_features(draft.path / SYNTHETIC_FEATURES)
 
-    build_once(folder, build)
+    DATASET.build_once(folder, build)
     return SnapshotStore(folder)
 
 
@@ -44,22 +47,14 @@ def cache_folder() -> Path:
 
 
 def _key(data: Data) -> str:
+    """Defaults are left out, so that a run still knows its data once there are further settings."""
     if data.source == "synthetic":
-        return fingerprint([DATASET.version, data.synthetic.model_dump()])
+        return fingerprint([DATASET.version, data.synthetic.model_dump(exclude_defaults=True)])
     tables = {
         name: content_key(path) for name in ("catalog", "validation", "test") if (path := getattr(data, name))
     }
-    files = sorted(map(_digest, journey_files())) if data.source == "journey" else content_key(data.source)
-    settings = data.model_dump(mode="json", exclude={"source", "features", "synthetic"})
+    files = content_key(*journey_files()) if data.source == "journey" else content_key(data.source)
+    settings = data.model_dump(
+        mode="json", exclude={"source", "features", "synthetic"}, exclude_defaults=True
+    )
     return fingerprint([DATASET.version, files, settings | tables])
-
-
-def content_key(source: Path | str) -> str:
-    """A name for what the files of `source` hold, wherever they lie."""
-    return fingerprint(sorted(map(_digest, source_files(source))))
-
-
-def _digest(path: Path) -> str:
-    if not path.is_file():
-        raise UserError(f"{path} is not a regular file. A source is read more than once, so save it first.")
-    return digest(path)

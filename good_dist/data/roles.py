@@ -1,6 +1,7 @@
 """Which contexts are targets, and which are inputs."""
 
 import difflib
+import shlex
 
 from good_dist.config import Config
 from good_dist.data.journey import LAST_TIER
@@ -17,9 +18,9 @@ def choose_targets(config: Config, outline: Outline) -> list[str]:
     if not default and config.model.name == "table":
         default = outline.contexts
     if not (targets := config.task.targets or default):
+        example = shlex.quote(f"task.targets={outline.contexts[-1]}")
         raise UserError(
-            f"Say which context to predict, such as 'task.targets=[{outline.contexts[-1]}]'. "
-            f"The contexts are {listing(outline.contexts)}."
+            f"Say which context to predict, such as {example}. The contexts are {listing(outline.contexts)}."
         )
     if not config.model.reads_pairs:
         _require_known(

@@ -9,6 +9,8 @@ import polars as pl
 from good_sharding.errors import UserError
 
 MAX_SEASONS = 1000
+# Less than this share of the rows, parted from the rest by a gap of this many days and seasons, are mistyped.
+STRAY_SHARE, GAP_DAYS, GAP_SEASONS = 0.02, 180, 3
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,9 @@ class Calendar:
 
 
 def calendar_of(times: pl.Series, length: str) -> Calendar:
-    days = times.dt.date().unique().sort()
+    counts = times.dt.date().rename("day").value_counts().sort("day")
+    days = counts["day"]
+    _refuse_strays(days, counts["count"], length)
     start = days.head(1).dt.truncate("1" + length.lstrip("0123456789"))
     starts = pl.date_range(start[0], days[-1], length, eager=True)
     if len(starts) > MAX_SEASONS:
@@ -39,6 +43,21 @@ def calendar_of(times: pl.Series, length: str) -> Calendar:
     end = starts.tail(1).dt.offset_by(length)[0]
     span = days[-1] - days.filter(days >= starts[-1])[0] + timedelta(days=1)
     return Calendar([*starts, end], stub=2 * span < end - starts[-1])
+
+
+def _refuse_strays(days: pl.Series, rows: pl.Series, length: str) -> None:
+    """One wrong year would move the seasons, and the forecast would be of a season with nothing before it."""
+    free_from = days.dt.offset_by(re.sub(r"\d+", lambda number: str(GAP_SEASONS * int(number[0])), length))
+    is_gap = (days.shift(-1) > free_from) & (days.diff().shift(-1) > timedelta(GAP_DAYS))
+    for last in is_gap.arg_true():
+        before, after = int(rows[: last + 1].sum()), int(rows[last + 1 :].sum())
+        if min(before, after) < STRAY_SHARE * (before + after):
+            stray, bulk = (days[last], days[last + 1]) if before < after else (days[last + 1], days[last])
+            key = "since" if before < after else "until"
+            raise UserError(
+                f"Some rows are dated {stray}, far from the rest. "
+                f"Correct the date if it is mistyped, or leave those rows out with data.{key}={bulk}."
+            )
 
 
 def order_seasons(labels: list[str], place: str) -> list[str]:

@@ -1,5 +1,6 @@
 """`good-dist features` and `good-dist pack`, from start to end."""
 
+import shlex
 import time
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -9,10 +10,11 @@ from rich.console import Console
 
 from good_dist.data.cleaning import count
 from good_dist.features.sources import Options, plan_features
-from good_dist.tracking.console import plain, progress_line
+from good_dist.tracking.console import progress_line
 from good_sharding.errors import UserError, listing
 from good_sharding.feature_pieces import Assembly, Encoded
-from good_sharding.features import FEATURES, FeatureStore
+from good_sharding.features import FeatureStore
+from good_sharding.formats import FEATURES
 from good_sharding.images import (
     SUFFIXES,
     IdPattern,
@@ -53,8 +55,8 @@ def make_features(sources: Sequence[str], store: Path, options: Options, console
     _name_skipped(console, manifest["skipped"], f" {store / MANIFEST} lists all.")
     console.print(
         f"Stored {manifest['width']:,} numbers for each of {count(len(items), 'product')} "
-        f"({plain(listing(items.head(3)))}{', ...' * (len(items) > 3)}), from "
-        f"{count(manifest['averaged'], plan.noun)}. Train with data.features={store}"
+        f"({listing(items.head(3))}{', ...' * (len(items) > 3)}), from "
+        f"{count(manifest['averaged'], plan.noun)}. Train with {shlex.quote(f'data.features={store}')}"
     )
 
 
@@ -82,6 +84,6 @@ def pack_folder(folder: Path, out: Path, pattern: IdPattern, per_shard: int, con
 
 def _name_skipped(console: Console, skipped: Sequence[Sequence[str]], rest: str = "") -> None:
     for name, fault in skipped[: MOST_NAMED if rest else None]:
-        console.print(plain(f"Skipped {name}: {fault}."))
+        console.print(f"Skipped {name}: {fault}.")
     if rest and len(skipped) > MOST_NAMED:
         console.print(f"Skipped {len(skipped) - MOST_NAMED:,} more.{rest}")

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from good_dist.config.places import is_url
 from good_dist.data.contents import parse_vectors, read_contents
 from good_sharding.errors import UserError
 from good_sharding.feature_pieces import Encoded
+from good_sharding.formats import SHARDS
 from good_sharding.images import (
     SHARD_SUFFIXES,
-    SHARDS,
     IdPattern,
     ImageFile,
     list_images,
@@ -52,6 +53,8 @@ class Plan:
 
 
 def plan_features(sources: Sequence[str], options: Options) -> Plan:
+    if any(map(is_url, sources)):  # only tables may lie elsewhere
+        return _plan_table(sources, options)
     paths = [path for source in sources for path in _expand(source)]
     readings = {path: list(_readings(path, options.id_pattern)) for path in paths}
     if not any(readings.values()):
@@ -98,7 +101,7 @@ def _readings(path: Path, pattern: IdPattern) -> Iterator[Reading]:
             yield stamp([file]), partial(read_shard, file, pattern)
 
 
-def _plan_table(paths: Sequence[Path], options: Options) -> Plan:
+def _plan_table(paths: Sequence[Path | str], options: Options) -> Plan:
     rows, skipped = read_contents(paths, options.item_column, options.text_column, options.vector_column)
     blanks = {fingerprint(skipped): partial(_given, Encoded([], np.empty((0, 0), np.float32), skipped))}
     if "vector" in rows.columns:

@@ -36,7 +36,7 @@ class Hop(Protocol):
 
     @property
     def sources(self) -> Rows | None:
-        """None in a first hop, whose towers all read the same rows."""
+        """None if they are the inputs, of which all towers read the same rows."""
 
     @property
     def kept(self) -> Tensor:

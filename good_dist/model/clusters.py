@@ -15,7 +15,7 @@ class Clusters(NamedTuple):
 
 
 def k_means(h: Tensor) -> Clusters:
-    """8 √N clusters of h [N, D]. The start is not random, so all ranks find the same."""
+    """8 √N clusters of h [N, D]. The start is not random, so lists repeat."""
     centres = h[:: math.isqrt(len(h)) // 8 + 1]
     for _ in range(ROUNDS):
         halves = centres.square().sum(1) / -2

@@ -71,12 +71,12 @@ class GNNRel(nn.Module):
         projection = None
         for layer in layers:
             hop = hops[layer]
-            z = self.convs[layer](h, hop, is_projected=projection is not None)
+            h = self.convs[layer](h, hop, is_projected=projection is not None)
             following = cast(GraphConv, self.convs[layer + 1]) if layer + 1 in layers else None
             projection = (
                 following.weight(hop.rows) if following and following.narrows and self.has_norms else None
             )
-            h = self.activations[layer](z, hop.rows, projection)
+            h = self.activations[layer](h, hop.rows, projection)
         return h
 
 

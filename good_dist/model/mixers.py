@@ -15,6 +15,10 @@ def aggregate(h: Tensor, q: Tensor, degrees: Tensor, aggregator: str) -> Tensor:
     return (weighted.flatten(1) if aggregator.endswith("stack") else weighted.sum(1)).to(h.dtype)
 
 
+def mixed_width(width: int, contexts: int, aggregator: str) -> int:
+    return width * (contexts if aggregator.endswith("stack") else 1)
+
+
 def restrict(q: Tensor, shown: Tensor | None) -> Tensor:
     """Give the whole weight to the contexts that are `shown` [C], unless one tower reads them all."""
     if shown is None or q.shape[-1] != len(shown):

@@ -12,11 +12,11 @@ from good_dist.model.batch import Batch, NodeInputs, Pairs, Rows, Subgraph
 from good_dist.model.decoders import Decoder, LinkHeads, ShallowDecoder
 from good_dist.model.encoders import Encoder
 from good_dist.model.inputs import InputLayer
+from good_dist.model.link_scorers import LinkScorer, link_scorer
 from good_dist.model.losses import LOSSES
-from good_dist.model.mixers import Coefficients, aggregate, restrict
+from good_dist.model.mixers import Coefficients, aggregate, mixed_width, restrict
 from good_dist.model.mlp import Mlp
 from good_dist.model.recipes import Recipe
-from good_dist.model.scorers import LinkScorer, link_scorer
 from good_dist.model.towers import Tower
 
 
@@ -81,7 +81,7 @@ class Network(GraphModel):
         self.encoder = recipe.encoder(self.inputs.width, towers, settings)
         contexts = max(len(towers), 1)
         self.coefficients = recipe.coefficients(contexts)
-        width = self.encoder.width * (contexts if settings.aggregator.endswith("stack") else 1)
+        width = mixed_width(self.encoder.width, contexts, settings.aggregator)
         self.decoder: Decoder = (
             LinkHeads(width, targets, settings)
             if settings.decoder == "mlp"

@@ -78,7 +78,7 @@ def measure(h: Tensor, rows: Rows, dtype: torch.dtype) -> Statistics:
 
 
 def _power_sums(h: Tensor) -> Tensor:
-    """[3, D]: the sums of 1, h and h², in double precision."""
+    """[3, D]: the sums of 1, h and h², as doubles, in which tiles and ranks are added up."""
     if h.dtype == torch.bfloat16 and len(h):
         mean, var = h.new_zeros((2, h.shape[1]), dtype=torch.float32)
         mean, var = torch.batch_norm_update_stats(h, mean, var, 0.0)  # one pass, accumulated in fp32

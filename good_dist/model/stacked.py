@@ -78,7 +78,7 @@ class _Linear(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, h: Tensor, rows: Rows, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(h, weight)
+        ctx.save_for_backward(h, weight if ctx.needs_input_grad[0] else None)
         ctx.rows = rows
         return products(h, rows, weight, bias)
 

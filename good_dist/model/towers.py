@@ -1,4 +1,4 @@
-"""What each encoder reads. A tower is one stack of layers, with its own weights and sampled neighbours."""
+"""What each encoder reads. A tower is one sequence of layers, with its own weights and sampled neighbours."""
 
 import itertools
 from collections.abc import Sequence

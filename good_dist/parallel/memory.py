@@ -13,13 +13,13 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def keep_freed_memory() -> None:
-    """Have the C allocator keep blocks of up to 32 MiB for the next step.
+    """Have the C allocator keep blocks of up to 16 MiB for the next step.
 
     On a CPU, faulting them in again takes over a third of a small step.
     """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_THRESHOLD, 2**25)
+        libc.mallopt(M_MMAP_THRESHOLD, 2**24)
         libc.mallopt(M_TRIM_THRESHOLD, 2**30)
 
 

@@ -81,6 +81,16 @@ class Worker:
             else []
         )
 
+    def magnitude(self) -> float:
+        """The sum of the sizes of all ranks' weights, which is finite only if they all are."""
+        weights = [
+            *self.model.state_dict().values(),
+            *([] if self.inputs.embeddings is None else [self.inputs.embeddings]),
+        ]
+        return self.world.total(
+            torch.stack([each.detach().abs().sum(dtype=torch.float64) for each in weights]).sum()
+        ).item()
+
     def links(self, labels: Sequence[Snapshot], known: Sequence[Snapshot] | None = None) -> LinkTable:
         return self._tables(tuple(labels), tuple(known or labels))
 

@@ -9,7 +9,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from good_dist.checkpoint.run import RUN, RunFolder
+from good_dist.checkpoint.run import RunFolder
 from good_dist.config import flatten
 from good_dist.report.charts import BASELINE_COLOURS, COLOURS, Line
 from good_dist.tracking.steps import read_steps
@@ -23,6 +23,7 @@ from good_dist.tracking.verdict import (
     verdicts,
 )
 from good_sharding.errors import UserError
+from good_sharding.formats import RUN
 
 MOST_TARGETS = 8
 _EXAM = ("the data's fingerprint", "task.targets")

@@ -11,16 +11,16 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from good_dist.model.candidates import Candidates
+from good_dist.model.link_scorers import LinkScorer, link_scorer
 from good_dist.model.pairs.bags import Bags
 from good_dist.model.pairs.scorer import PairScorer
-from good_dist.model.scorers import LinkScorer, Scorer, link_scorer
+from good_dist.model.scorers import Scorer
 from good_dist.model.sparse import Sparse
 from good_dist.serve.forecast import Forecast, TargetModel
 from good_sharding.errors import UserError
+from good_sharding.formats import EXPORT, RUN
 from good_sharding.products import Products
-from good_sharding.publish import Format
 
-EXPORT = Format("export", 1)
 PAIRS = "pairs"  # as the manifest's decoder
 _SETTINGS = ("decoder", "directed", "distance_order")
 _PER_TARGET = ("ends", "positions", "pair_weights")
@@ -56,6 +56,8 @@ def load_forecast(path: str | os.PathLike[str]) -> Forecast:
     """Open an export, or the one in a finished run."""
     folder = next((folder for folder in (Path(path), Path(path, "forecast")) if EXPORT.holds(folder)), None)
     if folder is None:
+        if RUN.holds(Path(path)):
+            RUN.read(Path(path))  # a newer run may keep its forecast elsewhere
         raise UserError(f"{path} is neither a finished run nor an export.")
     manifest, products = EXPORT.read(folder), Products.load(folder)
     device = "cuda" if torch.cuda.is_available() else "cpu"

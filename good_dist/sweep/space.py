@@ -11,7 +11,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 
 from good_dist.checkpoint.run import identity
 from good_dist.config import Config, flatten, load_config
-from good_dist.config.loading import parse_yaml
+from good_dist.config.yaml_text import parse_yaml
 from good_dist.data.job import prepare_job
 from good_sharding.errors import UserError
 from good_sharding.publish import fingerprint

@@ -13,7 +13,8 @@ from optuna.trial import FrozenTrial, TrialState
 from good_dist.config import dump_config
 from good_dist.sweep.space import Space
 from good_sharding.errors import UserError
-from good_sharding.publish import publish_file
+from good_sharding.formats import SWEEP
+from good_sharding.publish import MANIFEST, publish_file, write_json
 
 RANDOM_TRIALS = 5  # before TPE proposes, and before any is pruned
 UNPRUNED_VALIDATIONS = 3
@@ -32,14 +33,19 @@ class Study:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.folder, self.best_config, self._space = folder, folder / "best.yaml", space
         journal = folder / "study.journal"
-        if not journal.exists() and self.best_config.exists():
-            raise UserError(
-                f"{folder} is not a sweep, and one would overwrite its best.yaml. Set another run.dir."
-            )
         folder.mkdir(parents=True, exist_ok=True)
         self._turn = FileLock(folder / ".study.lock")
         warm_up = UNPRUNED_VALIDATIONS * space.base.train.validate_every
         with self._turn:
+            if SWEEP.holds(folder):
+                SWEEP.read(folder)
+            elif taken := [
+                each.name for each in (self.best_config, journal, folder / MANIFEST) if each.exists()
+            ]:
+                raise UserError(
+                    f"{folder} is not a sweep, and one would overwrite its {taken[0]}. Set another run.dir."
+                )
+            write_json(folder / MANIFEST, SWEEP.header)
             self._study = optuna.create_study(
                 study_name="good-dist",
                 storage=optuna.storages.JournalStorage(JournalFileBackend(str(journal))),

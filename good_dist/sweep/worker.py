@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from rich.console import Console
 from good_dist.config import Config, dump_config
 from good_dist.sweep.space import Space, as_overrides
 from good_dist.sweep.study import Claim, Study
-from good_dist.tracking.console import plain, print_table
+from good_dist.tracking.console import print_table
 from good_dist.tracking.steps import read_steps
 from good_dist.tracking.verdict import heading
 from good_sharding.errors import UserError
@@ -35,8 +36,8 @@ def run_sweep(space: Space, budget: int, ranks: int, console: Console) -> None:
             if claim is None:
                 _print_standings(console, study, base)
                 return
-            console.print(plain(f"{claim.folder.name}: {' '.join(as_overrides(claim.trial.params))}"))
-            console.print(plain(f"  {_run_trial(study, space, claim, ranks)}"))
+            console.print(f"{claim.folder.name}: {shlex.join(as_overrides(claim.trial.params))}")
+            console.print(f"  {_run_trial(study, space, claim, ranks)}")
     console.print("Saved and stopped, as asked. The same command resumes the sweep.")
 
 
@@ -124,7 +125,7 @@ def _print_standings(console: Console, study: Study, base: Config) -> None:
         for trial in complete[:SHOWN_TRIALS]
     ]
     print_table(console, f"Trials: {tally}", ["", heading(base.train.select_by), *keys], rows)
-    console.print(f"\nTo train the best: good-dist train --config {study.best_config}")
+    console.print(f"\nTo train the best: good-dist train --config {shlex.quote(str(study.best_config))}")
 
 
 def _short(value: object) -> str:

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -11,8 +12,9 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Table
 from rich.text import Text
 
+from good_sharding.errors import plain
+
 QUIET_SECONDS = 10  # the least time between lines of progress in a log
-_CONTROLS = dict.fromkeys([*range(32), *range(127, 160)], " ")
 
 
 def speaks() -> bool:
@@ -20,8 +22,13 @@ def speaks() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
+class _PlainConsole(Console):
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(plain(text), **options)
+
+
 def make_console() -> Console:
-    console = Console(quiet=not speaks(), markup=False, highlight=False, emoji=False, soft_wrap=True)
+    console = _PlainConsole(quiet=not speaks(), markup=False, highlight=False, emoji=False, soft_wrap=True)
     if not console.is_terminal:
         console.width = 500  # a log file has no edge at which to cut a table
     return console
@@ -64,10 +71,5 @@ def progress_line(console: Console, total: int) -> Iterator[Callable[[int, str],
         yield show
 
 
-def plain(text: str) -> str:
-    """Without control characters, so that a product's name cannot drive a terminal."""
-    return text.translate(_CONTROLS)
-
-
 def _text(cell: str) -> Text:
-    return Text(plain(cell))
+    return Text(plain(cell).replace("\n", " "))

@@ -8,7 +8,7 @@ from rich.console import Console
 
 from good_dist.data.job import ALL_TYPES, Job
 from good_dist.data.windows import Window
-from good_dist.tracking.console import plain, print_table
+from good_dist.tracking.console import print_table
 from good_dist.tracking.verdict import (
     heading,
     metric_tables,
@@ -123,7 +123,7 @@ def print_partition(console: Console, parts: "Partition") -> None:
 def print_summary(console: Console, summary: Mapping[str, Any]) -> None:
     console.print()
     for verdict in verdicts(summary, MOST_TABLES):
-        console.print(plain(str(verdict)), style="bold red" if verdict.loses else "bold")
+        console.print(str(verdict), style="bold red" if verdict.loses else "bold")
     for split in summary["baselines"]:
         season = f", season {summary['seasons'][split]}" if split in summary["seasons"] else ""
         for subject, scorers in scorers_of(summary, split, MOST_TABLES).items():
@@ -137,7 +137,7 @@ def print_summary(console: Console, summary: Mapping[str, Any]) -> None:
                 print_table(console, "" if place else title, ["", *map(heading, metrics)], rows)
     console.print()
     for remark in remarks(summary):
-        console.print(plain(remark))
+        console.print(remark)
 
 
 def print_recommendations(console: Console, title: str, lists: pl.DataFrame) -> None:

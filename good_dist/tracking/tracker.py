@@ -13,7 +13,7 @@ from good_dist.config.schema import Train
 from good_dist.tracking.console import progress_line
 from good_dist.tracking.steps import StepRecord, read_steps
 from good_dist.tracking.verdict import heading
-from good_sharding.publish import publish_file
+from good_sharding.publish import publish_file, writing
 
 Tracker = Callable[[StepRecord], None]
 
@@ -26,8 +26,8 @@ def track(console: Console, log: Path, done: int, settings: Train, also: Tracker
         draft.write_text("".join(f"{json.dumps(line)}\n" for line in kept if line["step"] <= done))
 
     def follow(record: StepRecord) -> None:
-        file.write(record.line())
-        file.flush()
+        with writing(log), log.open("a") as file:
+            file.write(record.line())
         also(record)
         each = (time.monotonic() - start) / (record.step - done)
         left = timedelta(seconds=round(each * (max_steps - record.step)))
@@ -38,5 +38,5 @@ def track(console: Console, log: Path, done: int, settings: Train, also: Tracker
             figure = f"validation {heading(settings.select_by)} {record.validation.score:.4f}"
             console.print("  ".join([status, *([] if console.is_terminal else [pace]), figure]))
 
-    with log.open("a") as file, progress_line(console, max_steps) as show:
+    with progress_line(console, max_steps) as show:
         yield follow

@@ -1,5 +1,6 @@
 """A training job from start to end: partition, resume, fit, judge, forecast."""
 
+import shlex
 from contextlib import ExitStack
 
 import polars as pl
@@ -73,8 +74,9 @@ def _conclude(
             write_json(run.insights, details | {"sample": sample.to_dicts()})
             wandb.log_sample(sample)
             _show_sample(job, sample, console)
-            console.print(f"\nFor more: good-dist recommend {run.path} --out top.csv")
-            console.print(f"To see how it did: good-dist report {run.path}")
+            quoted = shlex.quote(str(run.path))
+            console.print(f"\nFor more: good-dist recommend {quoted} --out top.csv")
+            console.print(f"To see how it did: good-dist report {quoted}")
     if worker.world.leads:
         write_json(run.summary, summary)
         wandb.log_summary(summary)

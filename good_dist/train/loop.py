@@ -43,12 +43,11 @@ class Loop:
                 progress.refitting,
             )
             record.coefficients = dict(zip(inputs, q, strict=True)) if len(q) == len(inputs) else {}
-            if not math.isfinite(loss := figures["loss"]):
-                raise UserError(f"The loss became {loss} at step {progress.step}. Lower train.learning_rate.")
+            _require_finite("loss", figures["loss"], progress)
 
             in_turn = step % settings.validate_every == 0
             if (in_turn or step == steps) and not progress.refitting:
-                engine.settle()
+                self._settle(engine, progress)
                 record.validation, record.peak_gib = self.evaluator.validate(), peak_gib(self.worker.world)
                 progress.record(record.validation.score, in_turn)
             self.track(record)
@@ -56,6 +55,21 @@ class Loop:
             stopped = self.stop_request()
             due = progress.step == progress.best_step or progress.step % settings.checkpoint_every == 0
             if due or stopped or progress.finished(self.budget):
+                if not record.validation:
+                    self._settle(engine, progress)
                 self.save(engine, progress)
             if stopped:
                 raise stopped
+
+    def _settle(self, engine: Engine, progress: Progress) -> None:
+        """A finite loss can have gradients that are not, and their weights must never be judged or saved."""
+        engine.settle()
+        _require_finite("weights", self.worker.magnitude(), progress)
+
+
+def _require_finite(name: str, value: float, progress: Progress) -> None:
+    if not math.isfinite(value):
+        raise UserError(
+            f"The {name} became {value} at step {progress.step}. Earlier checkpoints are kept. Train into "
+            "another run.dir, with a lower train.learning_rate or with train.clip_norm=1."
+        )

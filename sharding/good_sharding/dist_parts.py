@@ -14,10 +14,10 @@ from scipy.sparse import csr_array
 
 from good_sharding.dgl_compat import load_dgl, silenced
 from good_sharding.errors import UserError
+from good_sharding.formats import DIST_PARTS
 from good_sharding.partition import Partition
-from good_sharding.publish import Draft, Format, build_once, fingerprint
+from good_sharding.publish import Draft, fingerprint
 
-DIST_PARTS = Format("distgraph", 1)
 GRAPH_NAME = "good_dist"
 
 # An edge type's weights [N, N], from column to row, and the weight [N] that each node gives itself.
@@ -53,7 +53,7 @@ def dist_parts(partition: Partition, key: object, relations: Callable[[], Iterab
         with DIST_PARTS.publish(folder) as draft:
             _write(draft, partition, relations())
 
-    build_once(folder, build)
+    DIST_PARTS.build_once(folder, build)
     return DistParts(folder)
 
 

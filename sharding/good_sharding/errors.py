@@ -3,9 +3,16 @@
 import difflib
 from collections.abc import Iterable
 
+_CONTROLS = dict.fromkeys([*range(10), *range(11, 32), *range(127, 160)], " ")
+
 
 class UserError(Exception):
     """Something that the user can put right. The message gives the place, the value and the way out."""
+
+
+def plain(text: str) -> str:
+    """Without control characters, so that a product's name cannot drive a terminal."""
+    return text.translate(_CONTROLS)
 
 
 def listing(values: Iterable[object], limit: int = 12) -> str:

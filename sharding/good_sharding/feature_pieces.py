@@ -17,11 +17,10 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from good_sharding.errors import UserError, listing
-from good_sharding.features import FEATURES, SHARD_ROWS, write_features
+from good_sharding.features import SHARD_ROWS, write_features
+from good_sharding.formats import FEATURES, PIECE
 from good_sharding.images import refuse_namesakes
-from good_sharding.publish import DamagedError, Format, fingerprint
-
-PIECE = Format("piece of a feature store", 1)
+from good_sharding.publish import DamagedError, fingerprint
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 from zarr.codecs import Crc32cCodec
 
 from good_sharding.errors import UserError, listing
-from good_sharding.publish import Format
+from good_sharding.formats import FEATURES
 
-FEATURES = Format("feature store", 1)
 CHUNK_ROWS = 1024
 SHARD_ROWS = 8192
 

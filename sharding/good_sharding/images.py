@@ -13,9 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from good_sharding.errors import UserError
-from good_sharding.publish import Format
+from good_sharding.formats import SHARDS
 
-SHARDS = Format("set of image shards", 1)
 SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz")
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".gif", ".bmp", ".tif", ".tiff", ".heic")
 MAX_BYTES = 2**28

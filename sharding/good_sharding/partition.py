@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from good_sharding.dgl_compat import load_dgl, silenced
-from good_sharding.publish import Format, build_once, fingerprint
+from good_sharding.formats import PARTITION
+from good_sharding.publish import fingerprint
 from good_sharding.snapshots import Snapshot, SnapshotStore, drop_diagonal
-
-PARTITION = Format("partition", 1)
 
 
 class Partition:
@@ -47,7 +46,7 @@ def partition(store: SnapshotStore, snapshots: Sequence[Snapshot], parts: int, m
                 cut=int(crossing.sum()) / max(union.nnz, 1),
             )
 
-    build_once(folder, build)
+    PARTITION.build_once(folder, build)
     return Partition(folder)
 
 

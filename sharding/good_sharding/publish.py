@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -37,35 +37,41 @@ def draft_path(path: Path) -> Path:
 
 
 @contextmanager
+def writing(path: Path, way_out: str = "Free some space, or choose another place.") -> Iterator[None]:
+    """Says where a write failed. Libraries written in Rust report an "os error" in types of their own."""
+    try:
+        yield
+    except (UserError, BrokenPipeError):
+        raise
+    except Exception as error:
+        if not isinstance(error, OSError) and "os error" not in str(error):
+            raise
+        raise UserError(
+            f"{path} could not be written: {getattr(error, 'strerror', None) or error}. {way_out}"
+        ) from error
+
+
+@contextmanager
 def publish_file(path: Path) -> Iterator[Path]:
     """Yield a path to write to, which replaces `path` if the block succeeds."""
-    if path.exists() and not path.is_file():  # a pipe or a device must be written to, not replaced
-        yield path
-        return
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = draft_path(path)
-    try:
-        yield draft
-        flush(draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with writing(path):
+        if path.exists() and not path.is_file():  # a pipe or a device must be written to, not replaced
+            yield path
+            return
+        path = path.resolve()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = draft_path(path)
+        try:
+            yield draft
+            flush(draft)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: object) -> None:
     with publish_file(path) as draft:
         draft.write_text(json.dumps(value, indent=2) + "\n")
-
-
-def build_once(folder: Path, build: Callable[[], None]) -> None:
-    """Have `build` publish `folder` unless it is there, once, however many processes ask together."""
-    if (folder / MANIFEST).exists():
-        return
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_name(f".{folder.name}.lock")):
-        if not (folder / MANIFEST).exists():
-            build()
 
 
 @dataclass(frozen=True)
@@ -96,6 +102,8 @@ class Format:
         if not self.holds(folder):
             raise DamagedError(f"{folder} is not a good-dist {self.name}.")
         manifest = _manifest(folder)
+        if not isinstance(manifest.get("version"), int):
+            raise self._damaged(folder, MANIFEST)
         if manifest["version"] > self.version:
             raise UserError(
                 f"{folder} is a {self.name} of format version {manifest['version']}, "
@@ -119,22 +127,40 @@ class Format:
         self.check_replaceable(folder)
         draft = Draft(draft_path(folder))
         shutil.rmtree(draft.path, ignore_errors=True)  # left by a writer that was killed
-        draft.path.mkdir(parents=True)
         try:
-            yield draft
-            files = {name: flush(draft.path / name) for name in _files(draft.path)}
-            if self.has_digests:
-                draft.facts["sha256"] = {name: digest(draft.path / name) for name in files}
-            write_json(draft.path / MANIFEST, draft.facts | self.header | {"files": files})
-            discard(folder)
-            draft.path.rename(folder)
+            with writing(folder):
+                draft.path.mkdir(parents=True)
+                yield draft
+                files = {name: flush(draft.path / name) for name in _files(draft.path)}
+                if self.has_digests:
+                    draft.facts["sha256"] = {name: digest(draft.path / name) for name in files}
+                write_json(draft.path / MANIFEST, draft.facts | self.header | {"files": files})
+                discard(folder, successor=draft.path)
         finally:
             shutil.rmtree(draft.path, ignore_errors=True)
+
+    def build_once(self, folder: Path, build: Callable[[], None]) -> None:
+        """Have `build` publish a folder of the cache unless it is whole, once, however many ask together."""
+        if self.is_whole(folder):
+            return
+        with writing(folder, "Set GOOD_DIST_CACHE to another folder."):
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(folder.with_name(f".{folder.name}.lock")).acquire()
+        with lock:
+            if not self.is_whole(folder):
+                discard(folder)  # what a cleaner of old files has left of it
+                build()
+
+    def is_whole(self, folder: Path) -> bool:
+        with suppress(DamagedError):
+            return bool(self.read(folder))
+        return False
 
     def check_replaceable(self, folder: Path) -> None:
         if folder.is_file():
             raise UserError(f"{folder} is a file. Give a folder for the {self.name}.")
-        ours = {MANIFEST, *_manifest(folder)["files"]} if self.holds(folder) else set()
+        self.is_whole(folder)  # refuses a newer version
+        ours = {MANIFEST, *_manifest(folder).get("files", ())} if self.holds(folder) else set()
         if foreign := [name for name in _files(folder) if name not in ours]:
             raise UserError(
                 f"{folder} holds files that are not part of a good-dist {self.name} "
@@ -145,12 +171,15 @@ class Format:
         return DamagedError(f"The {self.name} {folder} is damaged: {name} is missing or has changed.")
 
 
-def discard(folder: Path) -> None:
-    """Remove a published folder, which vanishes for readers in one step."""
+def discard(folder: Path, successor: Path | None = None) -> None:
+    """Remove a published folder, which vanishes for readers in one step. A `successor` takes its place."""
+    trash = folder.with_name(f".{folder.name}.discarded")
+    shutil.rmtree(trash, ignore_errors=True)
     if folder.exists():
-        trash = folder.with_name(f".{folder.name}.discarded")
-        shutil.rmtree(trash, ignore_errors=True)
-        shutil.rmtree(folder.rename(trash))
+        folder.rename(trash)
+    if successor:
+        successor.rename(folder)
+    shutil.rmtree(trash, ignore_errors=True)
 
 
 def _manifest(folder: Path) -> dict[str, Any]:

@@ -15,11 +15,9 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from good_sharding.formats import DATASET
 from good_sharding.products import Products
-from good_sharding.publish import Draft, Format, flush
-
-DATASET = Format("dataset", 1)
-
+from good_sharding.publish import Draft, flush
 
 # A context with no time has no seasons. It has these parts instead, and the whole.
 PARTS = TRAIN, VALIDATION, TEST = "train", "validation", "test"
@@ -71,7 +69,7 @@ class Census:
 
 @dataclass(frozen=True)
 class Contents:
-    """All that goes into a store. `graphs` is lazy, so that one snapshot is in memory at a time."""
+    """All that goes into a store. `graphs` is lazy, so that few snapshots are in memory at a time."""
 
     outline: Outline
     products: Products

@@ -164,6 +164,23 @@ def test_a_mistyped_year_is_refused():
         store_of(write("log.csv", "basket,item,context,time\n1,a,x,2021-01-05\n2,b,x,2201-01-05"))
 
 
+@pytest.mark.parametrize(
+    ("day", "way_out"), [("2032-03-05", "data.until=2023-12-27"), ("2003-03-05", "data.since=2023-01-01")]
+)
+def test_a_stray_date_is_refused_and_can_be_left_out(day, way_out):
+    shop_log().write_csv("clean.csv")
+    Path("log.csv").write_text(f"{Path('clean.csv').read_text()}9,p1,east,{day},1\n")
+    with pytest.raises(UserError, match=f"{day}.*{way_out}"):
+        store_of("log.csv")
+    assert edges_of(store_of("log.csv", way_out)) == edges_of(store_of("clean.csv"))
+
+
+def test_a_basket_column_of_one_value_is_refused():
+    shop_log().with_columns(basket=pl.lit("till")).write_csv("log.csv")
+    with pytest.raises(UserError, match=r'the basket "till".*data\.columns\.basket'):
+        store_of("log.csv")
+
+
 def test_a_named_quantity_column_must_exist():
     with pytest.raises(UserError, match='no column "Qty"'):
         store_of(log("a b"), "data.columns.quantity=Qty")

@@ -1,11 +1,16 @@
 import gzip
+import zipfile
 from datetime import date
 from pathlib import Path
 
 import polars as pl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from good_dist.data.tables import Wanted, read_table, write_table
+from good_dist.data.columns import Wanted
+from good_dist.data.results import write_table
+from good_dist.data.tables import read_table
 from good_sharding.errors import UserError
 from helpers import ODD_IDS, write
 
@@ -49,6 +54,26 @@ def test_ids_survive_a_round_trip(name):
     items = [*ODD_IDS, "=1+1", "'=quoted", "-5", "@home", 'a,"b"', "l'eau"]
     write_table(pl.DataFrame({"item": items}), Path(name))
     assert read_table(name, Wanted(["item"]))["item"].to_list() == items
+
+
+IDS = st.text("aZ019 '\"=+-@,;|\t\n\\{}.é中", min_size=1, max_size=6).filter(
+    lambda text: text == text.strip()
+)
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.tsv", "t.parquet", "t.xlsx"])
+@given(st.lists(st.tuples(IDS, IDS), min_size=1, max_size=5))
+def test_any_id_survives_a_round_trip(name, pairs):
+    write_table(pl.DataFrame(pairs, ["src", "dst"], orient="row"), Path(name))
+    assert read_table(name, Wanted(["src", "dst"])).rows() == pairs
+
+
+def test_a_workbook_holds_text_cells_only():
+    write_table(pl.DataFrame({"item": ["=1+1", "{=1+1}", "http://shop.example", "007"]}), Path("t.xlsx"))
+    with zipfile.ZipFile("t.xlsx") as book:
+        sheet = book.read("xl/worksheets/sheet1.xml").decode()
+    assert sheet.count('t="s"') == 5
+    assert "<f" not in sheet
 
 
 def test_no_text_cell_starts_a_formula():

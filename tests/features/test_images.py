@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 from good_sharding.features import FeatureStore
-from helpers import ODD_IDS, ROOT, cli, on_ranks, running, wait_until
+from helpers import ODD_IDS, ROOT, cli, on_ranks, running, wait_until, write
 
 
 def tar(path, members):
@@ -62,6 +62,23 @@ def test_three_ranks_write_from_17_shards_what_one_writes_from_the_folder(pictur
     assert set(stored("one.zarr")) == set(items)
     assert_same(stored("three.zarr"), stored("one.zarr"))
     assert not list(Path().glob(".*.pieces"))
+
+
+def test_two_ranks_encode_one_shard_once(picture, stored, tiny_model):
+    for seed in range(5):
+        picture(seed, f"images/p{seed}.png")
+    cli("pack", "images", "--out=shards")
+    script = write(
+        "logged.py",
+        """
+        import sys, good_dist.cli, good_dist.features.sources as sources
+        read = sources.read_shard
+        sources.read_shard = lambda *shard: print("A shard is read.") or read(*shard)
+        good_dist.cli.main(sys.argv[1:])
+        """,
+    )
+    assert on_ranks(2, "features", "shards", "--out=f.zarr", tiny_model, script=script).count("is read.") == 1
+    assert len(stored("f.zarr")) == 5
 
 
 def test_after_a_kill_finished_shards_are_not_read_again(picture, stored, tiny_model):

@@ -8,8 +8,9 @@ import torch
 from good_dist.config.schema import Model
 from good_dist.model.batch import Pairs, Rows
 from good_dist.model.decoders import LinkHeads, ShallowDecoder
+from good_dist.model.link_scorers import link_scorer
 from good_dist.model.losses import LOSSES
-from good_dist.model.scorers import SHORTLIST, UNRANKED, link_scorer
+from good_dist.model.scorers import SHORTLIST, UNRANKED
 from good_dist.model.shallow import FORMULAS
 
 D = range(4)

@@ -63,6 +63,13 @@ def test_uniform_and_popularity_matched_negatives(density, directed):
     assert_drawn_in_proportion(counts, non_links(linked, directed) * np.outer(linked.sum(1), linked.sum(0)))
 
 
+@pytest.mark.parametrize("sampler", ["corrupted", "in-batch"])
+def test_no_other_sampler_draws_a_link_or_a_self_pair_on_a_dense_graph(sampler):
+    linked, _, counts = draw(graph_worker(0.9), Negatives(mix={sampler: 1}))
+    assert counts.any()
+    assert not counts[~non_links(linked, directed=False)].any()
+
+
 @pytest.mark.parametrize("directed", [False, True])
 @pytest.mark.parametrize("sampler", ["uniform", "popularity", "corrupted", "in-batch"])
 def test_a_negative_has_the_types_of_its_link(sampler, directed):

@@ -106,7 +106,7 @@ def test_a_run_resumes_on_another_number_of_ranks():
 def test_ranks_with_no_pairs_and_no_nodes_keep_in_step():
     """Three products on four ranks, one pair per season in the target, and an input with empty seasons.
 
-    Then 4,097 links in batches of 1,024, and a run that starts from those weights with more products.
+    Then three validation pairs, 4,097 links in batches of 1,024, and a warm start with more products.
     """
     lines = [f"a,{'bc'[season % 2]},t,{season}" for season in range(6)] + ["a,b,x,0", "b,c,x,2", "a,c,y,3"]
     source = write("e.csv", "\n".join(["src,dst,context,season", *lines]))
@@ -120,7 +120,15 @@ def test_ranks_with_no_pairs_and_no_nodes_keep_in_step():
     cli("train", *settings, "run.dir=one")
     uneven = [*SMALL_JOB, f"data.synthetic.edges={24 * 4097}", "train.batch_links=1024", "train.max_steps=6"]
     warm = [*uneven, "data.synthetic.nodes=350", "train.start_from=uneven"]
+    links = [
+        (u, u + 1, context, season)
+        for context in "xt"
+        for season in range(5)
+        for u in range(3 if season == 4 else 11)
+    ]
+    few = [*settings, f"data.source={edge_list(links)}", "train.max_steps=3"]
     commands = {
+        "few": few,
         "uneven": uneven,
         "warm": warm,
         "pairs": [*settings, "model.name=good-pairs", "train.batch_links=16"],
@@ -128,7 +136,7 @@ def test_ranks_with_no_pairs_and_no_nodes_keep_in_step():
     in_turn(4, [[*command, f"run.dir={name}"] for name, command in {"many": settings, **commands}.items()])
     assert len(losses("pairs")) == 1
     assert good_dist.load("pairs").recommend()["score"].is_finite().all()
-    for name, command in {"uneven": uneven, "warm": warm}.items():
+    for name, command in {"few": few, "uneven": uneven, "warm": warm}.items():
         cli("train", *command, f"run.dir={name}-alone")
         assert_same_run(name, f"{name}-alone")
     assert losses("many") == pytest.approx(losses("one"), abs=1e-4)

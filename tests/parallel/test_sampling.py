@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from good_dist.model.towers import View
 from good_dist.parallel import keyed
@@ -29,6 +31,18 @@ def test_a_sample_is_the_node_and_up_to_fanout_different_neighbours(adjacency, f
     assert sampled.diagonal().all()
     assert not (sampled & ~full).any()
     assert torch.equal(sampled.sum(1), full.sum(1).clamp(max=fanout + 1))
+
+
+@given(
+    st.lists(st.lists(st.integers(0, 299), max_size=6), min_size=1, max_size=3),
+    st.integers(1, 40),
+    st.integers(0, 2**62),
+)
+def test_a_rows_sample_depends_on_its_noise_alone(adjacency, towers, fanout, key):
+    rows = [torch.tensor(each, dtype=torch.long) for each in towers]
+    stacked = sample_rows([adjacency] * len(rows), rows, fanout, keyed.noise(key, torch.cat(rows)))
+    alone = sample(adjacency, fanout, key) @ torch.eye(300)
+    assert torch.equal(stacked @ torch.eye(stacked.width), torch.block_diag(*(alone[each] for each in rows)))
 
 
 def test_sampled_sums_estimate_the_full_sum(adjacency):

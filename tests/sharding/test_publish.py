@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from good_sharding.errors import UserError
-from good_sharding.publish import Format, build_once
+from good_sharding.publish import Format
 
 THING = Format("thing", 1)
 
@@ -52,5 +52,5 @@ def test_many_callers_build_once():
         publish("data")
 
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda _: build_once(Path("out"), build), range(4)))
+        list(pool.map(lambda _: THING.build_once(Path("out"), build), range(4)))
     assert len(builds) == 1

@@ -51,7 +51,7 @@ def logged(tmp_path_factory):
         settings = [*JOB, "wandb.project=shop", "wandb.group=seeds", "run.dir=run"]
         in_turn(2, [[*settings, "train.max_steps=3"]])
         shutil.rmtree("run/checkpoints/step-00000003")
-        cli("train", *settings, "train.max_steps=6")
+        in_turn(2, [[*settings, "train.max_steps=6"]])
     files = sorted(folder.glob("run/wandb/offline-run-*/*.wandb"))
     every = [record for path in files for record in records(path)]
     return {

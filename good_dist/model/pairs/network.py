@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from good_dist.config.schema import Model
 from good_dist.model.batch import NodeInputs, Subgraph
 from good_dist.model.dropout import Dropout
-from good_dist.model.mixers import restrict
+from good_dist.model.mixers import mixed_width, restrict
 from good_dist.model.mlp import Mlp
 from good_dist.model.network import GraphModel, Outcome
 from good_dist.model.pairs.attention import PAIRS, SALES, Attention
@@ -69,7 +69,7 @@ class PairNetwork(GraphModel):
         self.disentangler, self.has_encoder = None, bool(towers)
         if towers:
             self.encoder = recipe.encoder(width, towers, settings)
-            mixed = self.encoder.width * (len(towers) if settings.aggregator.endswith("stack") else 1)
+            mixed = mixed_width(self.encoder.width, len(towers), settings.aggregator)
             self.neighbourhood = nn.Linear(mixed, hidden, bias=False)
             self.disentangler = Mlp(mixed, settings.head_width, len(towers), settings.dropout)
 

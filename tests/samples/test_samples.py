@@ -1,0 +1,74 @@
+"""What any release has stored keeps opening. A sample is never made again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import good_dist
+from good_sharding.features import FeatureStore
+from good_sharding.images import read_shard
+from good_sharding.partition import Partition
+from good_sharding.snapshots import SnapshotStore
+from helpers import ODD_IDS, cli, edges_of, steps, summary
+
+SWEEP = ["sweep", "--config=sweep/best.yaml", "--search=model.dropout=0..0.5", "--trials=1", "run.dir=sweep"]
+
+
+@pytest.fixture(params=["version-1"])
+def expected(request, monkeypatch):
+    shutil.unpack_archive(Path(__file__).with_name(f"{request.param}.zip"))
+    monkeypatch.setenv("GOOD_DIST_CACHE", "cache")
+    return json.loads(Path("expected.json").read_text())
+
+
+def test_the_dataset_its_partitions_the_features_and_the_shards_open(expected):
+    store = SnapshotStore(Path(expected["dataset"]))
+    assert sum(edges_of(store).values()) == expected["weight"]
+    partitions = [Partition(path.parent) for path in Path("cache").rglob("owners.npy")]
+    assert {len(each.owners) for each in partitions} == {store.nodes}
+
+    features = FeatureStore(Path("features.zarr"))
+    ((_, vectors),) = features.read(features.items)
+    assert dict(zip(features.items, vectors.tolist(), strict=True)) == {
+        item: [n, n % 2] for n, item in enumerate(ODD_IDS)
+    }
+    assert [image.item for image in read_shard(Path("shards/images-000000.tar"), None)] == ["a.b"]
+
+
+@pytest.mark.parametrize("run", ["good", "good-pairs"])
+def test_a_run_scores_as_it_did_and_is_judged_reported_and_resumed(expected, run):
+    scores = good_dist.load(run).score(ODD_IDS, ODD_IDS[::-1])["score"]
+    assert scores.to_list() == pytest.approx(expected[run], abs=1e-5)
+    cli("export", run, "--out=again", "data.source=log.csv")
+    scores = good_dist.load("again").score(ODD_IDS, ODD_IDS[::-1])["score"]
+    assert scores.to_list() == pytest.approx(expected[run], abs=0.02)
+    assert f"{summary(run)['baselines']['validation']['north']['popularity']['roc_auc']:.4f}" in cli(
+        "evaluate", run
+    )
+    cli("report", run)
+    assert "Resuming after step 4" in cli("train", f"--config={run}/config.yaml", "train.max_steps=5")
+    assert len(steps(run)) == 5
+
+
+@pytest.mark.parametrize(
+    ("folder", "command"),
+    [
+        ("good", ["evaluate", "good"]),
+        ("good", ["report", "good"]),
+        ("good/checkpoints/step-00000004", ["train", "--config=good/config.yaml"]),
+        ("good/forecast", ["recommend", "good", "--out=top.csv"]),
+        ("good/forecast", ["export", "good-pairs", "--out=good/forecast"]),
+        ("features.zarr", ["evaluate", "good-pairs"]),
+        ("shards", ["features", "shards", "--out=new.zarr"]),
+        ("sweep", SWEEP),
+        ("dataset", ["prepare", "data.source=log.csv"]),
+    ],
+    ids=lambda each: each if isinstance(each, str) else each[0],
+)
+def test_a_newer_version_is_refused_by_name(expected, folder, command):
+    manifest = Path(expected["dataset"] if folder == "dataset" else folder, "manifest.json")
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 99}))
+    assert "of format version 99" in cli(*command, ok=False)
+    assert json.loads(manifest.read_text())["version"] == 99
