@@ -127,8 +127,9 @@ def test_a_moved_run_serves_and_reports_with_no_log_and_no_cache(shop, finished)
 def test_only_earlier_results_are_overwritten(shop):
     for _ in range(2):
         cli("recommend", "run", "--out=top.csv")
+    write("mine.csv", "src,dst,score,comment\na,b,1,checked")
     before = published()
-    for out in ("log.csv", "run/forecast/products.parquet", "run/config.yaml"):
+    for out in ("log.csv", "mine.csv", "run/forecast/products.parquet", "run/config.yaml"):
         assert "other than earlier results" in cli("recommend", "run", f"--out={out}", ok=False)
     assert "not to a URL" in cli("recommend", "run", "--out=memory://top.csv", ok=False)
     assert published() == before
@@ -160,6 +161,12 @@ def test_weights_that_are_not_finite_never_replace_a_checkpoint(monkeypatch):
     settings = ["train.checkpoint_every=1", "train.keep_checkpoints=1", "run.dir=run"]
     assert "weights became nan at step 3" in cli("train", *SMALL_JOB, *settings, ok=False)
     assert [path.name for path in Path("run/checkpoints").iterdir()] == ["step-00000002"]
+
+
+def test_finite_weights_whose_scores_are_not_make_no_forecast():
+    settings = ["train.learning_rate=1e12", "train.max_steps=1", "run.dir=run"]
+    assert "scores are not finite" in cli("train", *SMALL_JOB, *settings, ok=False)
+    assert not Path("run/forecast").exists()
 
 
 def test_running_out_of_memory_names_the_settings():

@@ -18,6 +18,7 @@ from good_dist.data.values import by_value, parse_signs, parse_times
 from good_sharding.errors import UserError
 from good_sharding.snapshots import Contents, Graph, Outline, Snapshot, drop_diagonal
 
+FEW_ROWS = 100
 MOST_THREADS = 4  # each holds a snapshot
 _DATED_ROW = ["context", "season", "basket", "node_id", "time"]
 
@@ -89,11 +90,16 @@ def _clean(rows: pl.DataFrame, data: Data, ledger: Ledger) -> pl.DataFrame:
 
 
 def _require_baskets(rows: pl.DataFrame, place: str) -> None:
-    if rows["basket"].n_unique() == 1 and (days := rows["time"].dt.date().n_unique()) > 2:
+    """A column of tills or of row numbers, taken for that of receipts, would give a graph of nonsense."""
+    baskets, days = rows["basket"].n_unique(), rows["time"].dt.date().n_unique()
+    way_out = "Set data.columns.basket to the column of receipt numbers."
+    if len(rows) >= FEW_ROWS and days > 2 and baskets <= rows["origin"].n_unique():
         raise UserError(
-            f'Every row of {place} has the basket "{rows["basket"][0]}", on {days:,} different days. '
-            "Set data.columns.basket to the column of receipt numbers."
+            f'{place} has only {count(baskets, "basket")}, such as "{rows["basket"][0]}", in {days:,} days. '
+            + way_out
         )
+    if baskets == len(rows) >= FEW_ROWS:
+        raise UserError(f"No two rows of {place} share a basket. {way_out}")
 
 
 def _number_baskets(rows: pl.DataFrame) -> pl.DataFrame:
@@ -113,7 +119,7 @@ def _limit_baskets(rows: pl.DataFrame, limit: int, ledger: Ledger) -> pl.DataFra
     if slow := len(spans.filter(pl.col("span") > pl.duration(days=1))):
         ledger.notes.append(
             f"The rows of {count(slow, 'basket')} lie more than a day apart. "
-            "If receipt numbers are reused, make them unique."
+            "If receipt numbers are reused, make them unique, and check data.columns.basket."
         )
     rows = rows.with_columns(pl.col("time").min().over("basket"))
     repeated = pl.all_horizontal(

@@ -45,8 +45,11 @@ def list_products(sold: pl.DataFrame, catalog: pl.DataFrame | None, data: Data, 
     catalog = catalog.filter(~_is_excluded(catalog["item"], data))
     sold = sold.group_by(sold.columns).len("rows").cast(dict.fromkeys(sold.columns, pl.String))
 
+    floats = _written_as_floats(pl.concat([catalog["item"], sold["item"]]).unique())
+
     def fold(role: str) -> pl.Expr:
-        return pl.col(role).str.to_uppercase() if data.fold_case else pl.col(role)
+        ids = pl.col(role).replace(floats, floats.str.strip_suffix(".0"))
+        return ids.str.to_uppercase() if data.fold_case else ids
 
     if len(catalog) and sold.select(fold("item")).join(catalog.select(fold("item")), on="item").is_empty():
         raise UserError(
@@ -84,6 +87,13 @@ def list_products(sold: pl.DataFrame, catalog: pl.DataFrame | None, data: Data, 
         )
     _point_out_odd_ids(table["item"], ledger)
     return Products(table, aliases)
+
+
+def _written_as_floats(keys: pl.Series) -> pl.Series:
+    """pandas writes 123 as 123.0 once its column has a blank. It shows in many ids that come both ways."""
+    floats = keys.filter(keys.str.contains(r"^\d+\.0$"))
+    twins = floats.str.strip_suffix(".0").is_in(keys.implode()).sum()
+    return floats if twins > max(len(floats) // 2, 2) else floats.clear()
 
 
 def _is_excluded(keys: pl.Series, data: Data) -> pl.Series:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 from good_sharding.errors import UserError, listing, suggestion
 
+TITLE_LINES = 50  # how far down a header is looked for
+
 
 @dataclass(frozen=True)
 class Wanted:
@@ -17,6 +19,7 @@ class Wanted:
     header: Sequence[str] = ()  # stands in for the header of a text file that has none
     coded: Sequence[str] = ()  # roles to return as Categorical, which takes a fraction of the memory
     keeps_blank_rows: bool = False  # for a reader that counts what it drops
+    is_all: bool = False  # the table may hold nothing else
     way_out: str = "Set data.columns.{role}."  # how they rename one
 
     def locate(self, header: Sequence[str | None]) -> dict[str, list[int]]:
@@ -49,6 +52,8 @@ class Wanted:
                 )
             if len(found.get(role, ())) > 1:
                 raise UserError(f'{path} has several columns named "{name}". Keep one.')
+        if self.is_all and len(present) > len(found):
+            raise UserError(f"{path} has other columns.")
         return {role: positions[0] for role, positions in found.items()}
 
 

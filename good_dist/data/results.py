@@ -1,28 +1,30 @@
 """Writes the tables that users take away: Parquet, xlsx or delimited text."""
 
 import io
-import zlib
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import polars as pl
 
 from good_dist.data.columns import Wanted
-from good_dist.data.sources import PARQUET, WORKBOOKS
-from good_dist.data.tables import FORMULA, read_table
+from good_dist.data.delimited import FORMULA
+from good_dist.data.sources import COMPRESSIONS, PARQUET, WORKBOOKS
+from good_dist.data.tables import read_table
 from good_sharding.errors import UserError
 from good_sharding.publish import publish_file
 
 XLSX_ROWS, XLSX_CHARACTERS = 1_048_575, 32_767
+RESULTS = Wanted(["dst", "score"], ["src", "basket", "rank", "src_name", "dst_name", "reasons"], is_all=True)
 
 
 def check_replaceable(path: Path) -> None:
     """Only earlier scores or lists are overwritten."""
-    if path.suffix.lower() in set(WORKBOOKS) - {".xlsx"}:
+    if path.suffix.lower() in {*WORKBOOKS, ".zip"} - {".xlsx"}:
         raise UserError(f"{path.suffix} files are not written. Write to .xlsx, .csv or .parquet.")
     if path.is_file() and path.stat().st_size:
         try:
-            read_table(path, Wanted(["dst", "score"]))
+            read_table(path, RESULTS)
         except UserError:
             raise UserError(
                 f"{path} holds something other than earlier results. Give another file."
@@ -32,15 +34,20 @@ def check_replaceable(path: Path) -> None:
 def write_table(table: pl.DataFrame, path: Path) -> None:
     """In the format that the extension names. No cell of it runs as a formula in a spreadsheet."""
     suffix = path.suffix.lower()
-    with publish_file(path) as draft, draft.open("wb") as file:
+    compress = COMPRESSIONS.get(suffix)
+    suffix = path.with_suffix("").suffix.lower() if compress else suffix
+    with (
+        publish_file(path) as draft,
+        draft.open("wb") as raw,
+        compress(raw, "wb") if compress else nullcontext(raw) as file,
+    ):
         if suffix in PARQUET:
             table.write_parquet(file)
         elif suffix == ".xlsx":
             _write_xlsx(table, file)
         else:
             escaped = table.with_columns(pl.col(pl.String).str.replace(f"^({FORMULA})", "'$1"))
-            text = escaped.write_csv(separator="\t" if ".tsv" in path.name.lower() else ",").encode()
-            file.write(zlib.compress(text, wbits=31) if suffix == ".gz" else text)
+            file.write(escaped.write_csv(separator="\t" if suffix == ".tsv" else ",").encode())
 
 
 def _write_xlsx(table: pl.DataFrame, file: BinaryIO) -> None:

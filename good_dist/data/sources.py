@@ -1,21 +1,27 @@
 """Finds the files of a table, here or in an object store."""
 
+import bz2
 import glob
+import gzip
 import hashlib
 import io
-from collections.abc import Iterator
+import lzma
+import warnings
+import zipfile
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any, BinaryIO, cast
+from typing import Any
 
 from good_dist.config.places import is_url, locate
-from good_sharding.errors import UserError
+from good_sharding.errors import UserError, listing
 from good_sharding.publish import fingerprint
 
 PARQUET = (".parquet", ".pq")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-TABLES = {*PARQUET, *WORKBOOKS, ".csv", ".tsv", ".txt"}
+COMPRESSIONS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+TABLES = {*PARQUET, *WORKBOOKS, *COMPRESSIONS, ".zip", ".csv", ".tsv", ".txt"}
 
 
 @dataclass(frozen=True)
@@ -31,14 +37,14 @@ class File:
         return PurePosixPath(self.name).suffix.lower()
 
     @contextmanager
-    def open(self) -> Iterator[BinaryIO]:
+    def open(self) -> Iterator[io.BufferedReader]:
         if self.store is None:
             with Path(self.name).open("rb") as file:
                 yield file
         else:
             with _reaching(self.name):
                 content = self.store.cat_file(self.name)
-            yield io.BytesIO(content)
+            yield io.BufferedReader(io.BytesIO(content))
 
 
 def source_files(source: str | Path) -> list[File]:
@@ -49,6 +55,23 @@ def source_files(source: str | Path) -> list[File]:
     return sorted(files, key=str)
 
 
+def unpacked(file: File) -> Iterator[tuple[File, Any]]:
+    """The file, less any compression, or each table of a zip. Read each stream before the next."""
+    with file.open() as stream:
+        if file.suffix == ".zip":
+            with zipfile.ZipFile(stream) as archive:
+                for name in _tables((each.filename for each in archive.filelist if not each.is_dir()), file):
+                    yield _decompressed(f"{file}/{name}", archive.open(name))
+        else:
+            yield _decompressed(file.name, stream)
+
+
+def _decompressed(name: str, stream: Any) -> tuple[File, Any]:
+    if (suffix := File(name).suffix) in COMPRESSIONS:
+        return File(name[: -len(suffix)]), COMPRESSIONS[suffix](stream)
+    return File(name), stream
+
+
 def content_key(*sources: str | Path) -> str:
     """A name for what the files hold, wherever they lie."""
     return fingerprint(sorted(_digest(file) for source in sources for file in source_files(source)))
@@ -56,7 +79,8 @@ def content_key(*sources: str | Path) -> str:
 
 def _local_files(path: Path) -> list[File]:
     if path.is_dir():
-        found = [file for file in path.rglob("*") if _is_table(file.relative_to(path).as_posix())]
+        names = (file.relative_to(path).as_posix() for file in path.rglob("*") if not file.is_dir())
+        found = [path / name for name in _tables(names, path)]
     else:
         found = [path] if path.exists() else list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
     return [File(str(file)) for file in found if not file.is_dir()]
@@ -76,16 +100,22 @@ def _remote_files(url: str) -> list[File]:
             found = [name for name, facts in store.glob(url, detail=True).items() if facts["type"] == "file"]
         else:
             folder = store._strip_protocol(url)
-            found = [name for name in store.find(url) if _is_table(name.removeprefix(folder).lstrip("/"))]
+            names = (name.removeprefix(folder).lstrip("/") for name in store.find(url))
+            found = [f"{folder}/{name}" for name in _tables(names, url)]
     return [File(store.unstrip_protocol(name), store) for name in found]
 
 
-def _is_table(name: str) -> bool:
-    """Of a path within a folder. Editors and exporters leave hidden files beside the tables."""
-    path = PurePosixPath(name.lower())
-    return bool(TABLES & set(path.suffixes[-2:])) and not any(
-        part.startswith((".", "~$", "_")) for part in path.parts
+def _tables(names: Iterable[str], folder: object) -> list[str]:
+    """Of the paths within a folder. Editors and exporters leave hidden files beside the tables."""
+    shown = sorted(
+        name for name in names if not any(part.startswith((".", "~$", "_")) for part in name.split("/"))
     )
+    if others := [name for name in shown if File(name).suffix not in TABLES]:
+        warnings.warn(
+            f"In {folder}, these are not named as tables, and are not read: {listing(others, 3)}.",
+            stacklevel=1,
+        )
+    return [name for name in shown if File(name).suffix in TABLES]
 
 
 @contextmanager
@@ -104,4 +134,4 @@ def _digest(file: File) -> str:
     if file.store is None and not Path(file.name).is_file():
         raise UserError(f"{file} is not a regular file. A source is read more than once, so save it first.")
     with file.open() as stream:
-        return hashlib.file_digest(cast(io.BufferedIOBase, stream), "sha256").hexdigest()
+        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -54,7 +54,7 @@ def _days(text: pl.Series, order: str | None, place: str) -> pl.Series:
     if not whole:
         unread = min((text.filter(days.is_null()) for days in readings.values()), key=len)
         raise UserError(
-            f'{place} has the time "{unread[0]}", which is not a date in the order of the others. '
+            f'{place} has the time "{unread[0]}", which is no date, or not in the order of the others. '
             "Write dates like 2024-03-31" + (f", or change data.date_order={order}." if order else ".")
         )
     (first, days), *others = whole.items()

@@ -16,8 +16,9 @@ from good_dist.model.scorers import Scorer
 from good_dist.parallel.evidence import shown
 from good_dist.parallel.inputs import cast
 from good_dist.parallel.worker import Worker
+from good_sharding.errors import UserError
 
-CALIBRATION_LINKS = 16384
+CALIBRATION_LINKS, TRIED_PAIRS = 16384, 64
 
 
 @torch.no_grad()
@@ -26,6 +27,17 @@ def infer(worker: Worker, window: Window, q: Tensor | None = None, keep: bool = 
 
     `keep` is false for a window that will not be seen again.
     """
+    scorers, some = _scorers(worker, window, q, keep), worker.ownership.node_ids[:TRIED_PAIRS]
+    if not worker.world.total(
+        torch.stack([each.pairs(some, some.flip(0)).sum() for each in scorers]).sum()
+    ).isfinite():
+        raise UserError(
+            "The model's scores are not finite. Train into another run.dir, with a lower train.learning_rate."
+        )
+    return scorers
+
+
+def _scorers(worker: Worker, window: Window, q: Tensor | None, keep: bool) -> list[Scorer]:
     model, towers, assemble = worker.model.eval(), worker.towers(window), worker.ownership.assemble
     if isinstance(model, Network):
         graph = worker.graph.whole(cast(worker.inputs, torch.float32), towers)

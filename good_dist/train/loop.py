@@ -70,6 +70,6 @@ class Loop:
 def _require_finite(name: str, value: float, progress: Progress) -> None:
     if not math.isfinite(value):
         raise UserError(
-            f"The {name} became {value} at step {progress.step}. Earlier checkpoints are kept. Train into "
+            f"The {name} became {value} at step {progress.step}. No checkpoint holds that. Train into "
             "another run.dir, with a lower train.learning_rate or with train.clip_norm=1."
         )

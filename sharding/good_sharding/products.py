@@ -26,7 +26,15 @@ class Products:
         return np.array(self.table["type"].fill_null("").rank("dense") - 1, np.int64)
 
     def node_ids(self, item_keys: pl.Series) -> pl.Series:
-        """The node id of each key, or null where there is no such product."""
+        """The node id of each key, or null where there is no such product. An unknown 123.0 is 123."""
+        found = self._find(item_keys)
+        return (
+            found.fill_null(self._find(item_keys.str.replace(r"^(\d+)\.0$", "$1")))
+            if found.has_nulls()
+            else found
+        )
+
+    def _find(self, item_keys: pl.Series) -> pl.Series:
         keys, node_ids = self._lookup
         if len(item_keys) > len(keys) // 16:
             return item_keys.replace_strict(keys, node_ids, default=None)

@@ -177,8 +177,20 @@ def test_a_stray_date_is_refused_and_can_be_left_out(day, way_out):
 
 def test_a_basket_column_of_one_value_is_refused():
     shop_log().with_columns(basket=pl.lit("till")).write_csv("log.csv")
-    with pytest.raises(UserError, match=r'the basket "till".*data\.columns\.basket'):
+    with pytest.raises(UserError, match=r'1 basket, such as "till".*data\.columns\.basket'):
         store_of("log.csv")
+
+
+def test_a_basket_column_of_row_numbers_is_refused():
+    shop_log().with_columns(basket=pl.int_range(pl.len())).write_csv("log.csv")
+    with pytest.raises(UserError, match="No two rows"):
+        store_of("log.csv")
+
+
+def test_ids_that_pandas_wrote_as_floats_join_the_others():
+    assert pairs(store_of(log("1 2 3", "1.0 2.0 3.0"))) == {("1", "2"): 2, ("1", "3"): 2, ("2", "3"): 2}
+    products = store_of(log("1 1.0 2")).products
+    assert products.node_ids(pl.Series(["1", "1.0", "2.0", "3.0"])).to_list() == [0, 1, 2, None]
 
 
 def test_a_named_quantity_column_must_exist():

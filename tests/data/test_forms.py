@@ -1,6 +1,7 @@
 """A sales export gives the same dataset however it was saved, and wherever it lies."""
 
 import gzip
+import shutil
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -9,6 +10,7 @@ from pathlib import Path
 import fsspec
 import polars as pl
 import pytest
+import xlsxwriter
 
 from good_sharding.errors import UserError
 from helpers import edges_of, shop_log, store_of
@@ -52,6 +54,10 @@ SAVED = {
     "titled.csv": lambda: (
         f"Sales; all shops\n\n{text(LOG.rename(lambda name: f' {name.title()} '))}\n,,,,\n".encode()
     ),
+    "powershell.csv": lambda: text(LOG.select(LOG.columns[::-1]), quote_style="always").encode("utf-8-sig"),
+    "two-line title.csv": lambda: f'"Sales\nreport"\n{text()}'.encode(),
+    "trailing commas.csv": lambda: text().replace("5\n", "5,\n").encode(),
+    "joined.csv": lambda: b"".join(text(half).encode("utf-8-sig") for half in (LOG[:99], LOG[99:])),
     "shuffled.csv.gz": lambda: gzip.compress(text(LOG.sample(fraction=1, shuffle=True, seed=0)).encode()),
 }
 
@@ -72,6 +78,20 @@ def test_a_workbook_and_parquet_with_a_time_zone(clean):
 def test_daily_files_with_their_columns_in_any_order(clean, folder):
     assert content(store_of(daily_files(folder))) == clean
     assert store_of(f"{folder}/*.csv").path == store_of(folder).path
+
+
+def test_a_zipped_folder_with_an_empty_day(clean):
+    Path(daily_files("days"), "holiday.csv").touch()
+    with pytest.warns(UserWarning, match="holiday.csv is empty"):
+        assert content(store_of(shutil.make_archive("log", "zip", base_dir="days"))) == clean
+
+
+def test_a_sheet_that_goes_on_with_no_header_is_not_skipped():
+    with xlsxwriter.Workbook("log.xlsx") as book:
+        LOG[:99].write_excel(book, "first")
+        LOG[99:].write_excel(book, "second", include_header=False)
+    with pytest.raises(UserError, match=r'sheet "second" .* has no column "basket"'):
+        store_of("log.xlsx")
 
 
 def test_a_url_is_read_again_once_its_content_changes(clean):

@@ -40,7 +40,8 @@ def test_a_folder_joins_files_of_any_format_and_column_order():
     pl.DataFrame({"item": [45.0], "context": ["z"]}).write_excel("d/3.xlsx")
     Path("d/README.md").write_text("not a table")
     expected = [("007", "x"), ("123", "y"), ("45", "z")]
-    assert read_table("d", WANTED).rows() == read_table("d/[0-9]*", WANTED).rows() == expected
+    with pytest.warns(UserWarning, match="not read: README.md"):
+        assert read_table("d", WANTED).rows() == read_table("d/[0-9]*", WANTED).rows() == expected
 
 
 def test_dates_join_text_across_files():
@@ -49,7 +50,7 @@ def test_dates_join_text_across_files():
     assert read_table(".", Wanted(["time"]))["time"].to_list() == ["2020-01-02", "2020-03-04"]
 
 
-@pytest.mark.parametrize("name", ["t.csv", "t.tsv", "t.csv.gz", "t.parquet", "t.xlsx"])
+@pytest.mark.parametrize("name", ["t.csv", "t.tsv", "t.csv.gz", "t.tsv.xz", "t.parquet", "t.xlsx"])
 def test_ids_survive_a_round_trip(name):
     items = [*ODD_IDS, "=1+1", "'=quoted", "-5", "@home", 'a,"b"', "l'eau"]
     write_table(pl.DataFrame({"item": items}), Path(name))
@@ -87,7 +88,9 @@ def test_no_text_cell_starts_a_formula():
         ("sku;context\n1;x", 'no column "item". Its columns are sku, context'),
         ("", "It is empty"),
         ("item,context,Item\n1,x,2", 'several columns named "item"'),
-        ("item,context\n1,x\n2,y,z", "line 3"),
+        ("item,context\n1,x\n2,y,z", "more cells than its header: 2,y,z"),
+        ("Sales\nitem,context\n1,x\n2,y,z,w", "line 4 has 4 cells"),
+        ('item,context,size\n1,x,"big\n2,y,small\n3,z,12"', 'stray quote before "big"'),
         ('item,context\n1,"x\n2,y', "EOF inside string"),
     ],
 )
