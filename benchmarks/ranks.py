@@ -32,7 +32,7 @@ from meter import Meter
 LAYOUTS = {
     "cooperative, METIS": [],
     "cooperative, random": ["graph.partition=random"],
-    "cooperative, METIS, exact first hop": ["graph.exact_first_hop=true"],
+    "exact first hop, METIS": ["graph.exact_first_hop=true"],
     "distgraph, METIS": ["graph.store=distgraph"],
 }
 
