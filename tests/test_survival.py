@@ -12,6 +12,7 @@ import psutil
 import pytest
 import torch
 
+from good_dist.checkpoint.progress import Progress
 from good_dist.checkpoint.restore import restore_run
 from helpers import (
     SMALL_JOB,
@@ -137,16 +138,14 @@ def test_a_signal_saves_and_exits(ranks, number):
     assert_resumes_as_unbroken(*ENDLESS)
 
 
-def test_the_best_checkpoint_and_the_last_few_are_kept():
-    settings = [
-        "train.max_steps=60",
-        "train.patience=0",
-        "train.learning_rate=0.1",
-        "train.keep_checkpoints=2",
-    ]
-    cli("train", *SHORT, *settings, "run.dir=run")
-    assert summary("run")["step"] < 58
-    assert saved("run") == [summary("run")["step"], 58, 60]
+def test_the_best_checkpoint_and_the_last_few_are_kept(monkeypatch):
+    record = Progress.record
+    monkeypatch.setattr(
+        Progress, "record", lambda self, score, *rest: record(self, score + (self.step == 8), *rest)
+    )
+    cli("train", *SHORT, "train.max_steps=20", "train.patience=0", "train.keep_checkpoints=2", "run.dir=run")
+    assert summary("run")["step"] == 8
+    assert saved("run") == [8, 18, 20]
 
 
 def flip_a_bit(path):

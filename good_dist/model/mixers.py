@@ -23,8 +23,9 @@ def restrict(q: Tensor, shown: Tensor | None) -> Tensor:
     """Give the whole weight to the contexts that are `shown` [C], unless one tower reads them all."""
     if shown is None or q.shape[-1] != len(shown):
         return q
-    q = q.clamp(min=torch.finfo(q.dtype).tiny) * shown
-    return q / q.sum(-1, keepdim=True)
+    tiny = torch.finfo(q.dtype).tiny
+    q = q.clamp(min=tiny) * shown
+    return q / q.sum(-1, keepdim=True).clamp(min=tiny)  # all may be hidden
 
 
 class Coefficients(nn.Module):

@@ -70,7 +70,7 @@ class GraphClient:
 
         def edges(relation: int) -> Edges:
             src = dst = edge_ids = np.empty(0, np.int64)
-            if sampled is not None and sampled.num_edges():
+            if sampled is not None and edge_type(relation) in sampled.canonical_etypes:  # not if it has none
                 src, dst = (end.numpy() for end in sampled.edges(etype=edge_type(relation)))
                 edge_ids = sampled.edges[edge_type(relation)].data[dgl.EID].numpy()
             return Edges(parts.node_ids[src], parts.node_ids[dst], parts.array("weights", relation)[edge_ids])
