@@ -22,6 +22,7 @@ class LinkScorer(ShortlistScorer):
     weights: Mapping[str, Tensor]
     directed: bool
     distance_order: int
+    is_exact: bool = False  # it draws up no shortlists
 
     @property
     def device(self) -> torch.device:
@@ -38,6 +39,12 @@ class LinkScorer(ShortlistScorer):
 
     def catalogue(self, queries: Tensor, incoming: bool = False) -> Tensor:
         return self._against(self.embeddings[queries], self.embeddings, incoming)
+
+    def leaders(self, queries: Tensor, restrict: Callable[[Tensor], Tensor], top: int) -> Tensor:
+        """A dot product is as cheap as any guess."""
+        if self.is_exact or not (self.decoder == "mlp" or FORMULAS[self.decoder].distance):
+            return restrict(self.catalogue(queries))
+        return super().leaders(queries, restrict, top)
 
     def _guess(self, queries: Tensor) -> Tensor:
         """A node scores as the centre of its cluster does."""
@@ -85,12 +92,6 @@ class MlpScorer(LinkScorer):
 
 
 class ShallowScorer(LinkScorer):
-    def leaders(self, queries: Tensor, restrict: Callable[[Tensor], Tensor], top: int) -> Tensor:
-        """A dot product is as cheap as any guess."""
-        if FORMULAS[self.decoder].distance:
-            return super().leaders(queries, restrict, top)
-        return restrict(self.catalogue(queries))
-
     def _pairs(self, u: Tensor, v: Tensor) -> Tensor:
         return FORMULAS[self.decoder].score(u, v, self.weights, self.directed, self.distance_order)
 

@@ -1,6 +1,7 @@
 """The paper's network: inputs, encoder, mixer, decoder and loss. GOOD and its rivals differ in the parts."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -110,6 +111,7 @@ class Network(GraphModel):
             name: each.clone() for name, each in self.decoder.frozen(target, embeddings, sample).items()
         }
         weights["offset"] -= self.loss.threshold or 0  # so that under any loss, a link is above 0
-        return link_scorer(
+        scorer = link_scorer(
             embeddings, self.settings.decoder, weights, self.directed, self.settings.distance_order
         )
+        return replace(scorer, is_exact=True)  # or every rank would cluster all nodes, for its few queries

@@ -1,6 +1,7 @@
 """Each decoder and loss against its formula, in plain loops."""
 
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -134,5 +135,10 @@ def test_a_shortlist_of_clustered_nodes_finds_the_exact_top(decoder):
         return scores.index_fill_(1, torch.arange(0, 18_000, 3), -torch.inf)
 
     leaders = scorer.leaders(queries, restrict, 10)
+    assert (
+        replace(scorer, is_exact=True)
+        .leaders(queries, restrict, 10)
+        .equal(restrict(scorer.catalogue(queries)))
+    )
     assert ((leaders > UNRANKED).sum(1) == SHORTLIST).all()
     torch.testing.assert_close(leaders.topk(10).values, restrict(scorer.catalogue(queries)).topk(10).values)
