@@ -40,6 +40,12 @@ def stacks(towers: Sequence[Tower]) -> list[list[Tower]]:
     return [list(stack) for _, stack in itertools.groupby(towers, lambda tower: tower.layout)]
 
 
+def stack_views(stack: Sequence[Tower]) -> list[list[tuple[View, ...]]]:
+    """By layer and relation, what each tower reads."""
+    layers = zip(*(tower.layers for tower in stack), strict=True)
+    return [list(zip(*by_tower, strict=True)) for by_tower in layers]
+
+
 def by_season(inputs: Inputs, layout: Layout, directed: bool) -> list[Tower]:
     """GOOD: a tower per context, whose block t reads season t. With no time there is only a first block."""
     timeless = [[*layout[0][:-1], layout[-1][-1]]]

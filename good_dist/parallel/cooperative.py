@@ -10,7 +10,7 @@ from torch import Tensor
 from good_dist.config.schema import Config
 from good_dist.model.batch import Hop, NodeInputs, Pass, Rows, Subgraph
 from good_dist.model.sparse import Sparse
-from good_dist.model.towers import Tower, View, stacks
+from good_dist.model.towers import Tower, View, stack_views, stacks
 from good_dist.parallel import keyed
 from good_dist.parallel.adjacency import TowerDegrees, load_adjacency, sample_rows
 from good_dist.parallel.hops import EdgeHop, SummedHop, copies_of, tower_sizes
@@ -73,14 +73,14 @@ class CooperativeGraph:
     ) -> list[Hop]:
         """From the last layer to the first. Each hop's sources are the destinations of the one before."""
         towers, nodes, own = len(stack), self.ownership.nodes, len(self.ownership.own)
-        copies, layers = self._copies(towers), list(zip(*(tower.layers for tower in stack), strict=True))
+        copies, layers = self._copies(towers), stack_views(stack)
 
         def describe(copy_rows: Tensor, layer: int) -> Rows:
             noise = keyed.noise(keyed.key(key, layer), copies.node_ids.index_select(0, copy_rows))
             return Rows(noise, copies.world.total, tower_sizes(copy_rows, towers, own))
 
         def sample(layer: int, rows: Rows, own_rows: Tensor) -> Sparse:
-            by_relation = (list(map(self._adjacency, views)) for views in zip(*layers[layer], strict=True))
+            by_relation = (list(map(self._adjacency, views)) for views in layers[layer])
             return Sparse.stack(
                 [sample_rows(each, rows.split(own_rows), fanout, rows.noise) for each in by_relation]
             )
@@ -97,7 +97,7 @@ class CooperativeGraph:
 
         kept = copy_rows % max(own, 1)
         if self._sums is not None:
-            views = (view for relation in zip(*layers[0], strict=True) for view in relation)
+            views = (view for relation in layers[0] for view in relation)
             return [SummedHop(rows, kept, [self._sum(view, inputs) for view in views]), *reversed(hops)]
         # By the first layer a batch holds nearly every node, so all towers read the inputs where they lie.
         edges = sample(0, rows, kept)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from good_dist.model.batch import Features, NodeInputs, Pass, Rows, Subgraph
 from good_dist.model.sparse import Sparse
-from good_dist.model.towers import Tower, View, stacks
+from good_dist.model.towers import Tower, View, stack_views, stacks
 from good_dist.parallel import keyed
 from good_dist.parallel.adjacency import TowerDegrees
 from good_dist.parallel.cooperative import Ends
@@ -58,7 +58,7 @@ class DistGraphSampler:
     def _hops(self, stack: Sequence[Tower], ends: Tensor, fanout: int, key: int) -> list[EdgeHop]:
         """Sample from the last layer to the first, whose columns are left as node ids."""
         towers, nodes = len(stack), self._ownership.nodes
-        layers = list(zip(*(tower.layers for tower in stack), strict=True))
+        layers = stack_views(stack)
 
         def describe(copy_ids: Tensor, layer: int) -> Rows:
             return replace(
@@ -69,9 +69,7 @@ class DistGraphSampler:
         copy_ids = copies_of(ends, towers, nodes)
         rows = describe(copy_ids, len(layers) - 1)
         for layer in reversed(range(len(layers))):
-            relations = [
-                self._views.index(view) for views in zip(*layers[layer], strict=True) for view in views
-            ]
+            relations = [self._views.index(view) for views in layers[layer] for view in views]
             node_ids = copy_ids % nodes
             sampled = self._client.sample(relations, node_ids.unique().cpu().numpy(), fanout)
             parts = list(map(self._rows_of, sampled, relations, itertools.cycle(rows.split(node_ids))))
@@ -91,7 +89,8 @@ class DistGraphSampler:
         parts, nodes = self._client.parts, node_ids.cpu().numpy()
         places = np.full(self._ownership.nodes, -1)
         places[nodes] = np.arange(len(nodes))
-        src, dst, weights = (each[places[edges.dst] >= 0] for each in edges)
+        is_wanted = places[edges.dst] >= 0
+        src, dst, weights = (each[is_wanted] for each in edges)
         row = places[dst]
         taken = np.bincount(row, minlength=len(nodes))
         weights = weights * parts.array("choices", relation)[dst] / taken[row]

@@ -5,7 +5,7 @@ tower t, its `copy_id`, is t · N + node_id.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
@@ -33,7 +33,7 @@ class EdgeHop:
         edges = self.edges
         if h.ndim == 3 and self.towers is not None:
             columns = edges.columns * h.shape[1] + self.towers
-            edges = replace(edges, columns=columns, width=edges.width * h.shape[1])
+            edges = edges.reading(columns, edges.width * h.shape[1])
         if self.route is None or self.route.world.size == 1:
             return edges @ h.flatten(0, -2)
         # A rank's neighbours are most of the graph, so wide rows would put most of the features on each.
