@@ -8,12 +8,16 @@ _RATES = "model.name=good-pairs, with model.objective=rates"
 # Each key, with what it needs in order to have an effect. `Family.used_settings` says which a model uses.
 OPTIONAL_SETTINGS = {
     "task.own_history": "a model that reads more than the target's own past",
+    "data.markets": _RATES,
+    "task.like": _RATES,
     "task.baskets": _RATES,
     "model.objective": _PAIRS,
     "model.decoder": _PAPER,
     "model.loss": _PAPER,
     "model.blocks": _ENCODER,
     "model.history": _PAIRS,
+    "model.towers": _RATES,
+    "model.embedded_products": _PAIRS,
     "model.graph_encoder": _PAIRS,
     "model.pair_evidence": _PAIRS,
     "model.query_messages": _RATES,

@@ -116,6 +116,9 @@ class DataConfig(Section):
     catalog: TableLocation | None = None
     """A table of products, `item[,name][,type][,parent][,category]`. One with no history gets the
     partners of its category."""
+    markets: TableLocation | None = None
+    """A table of `context` and any other columns, such as name, chain, place or size, that describe the
+    markets. `good-pairs` learns from it which markets a new one resembles."""
     header: Names = []
     """The names of the columns, in order, for text files that have no header line."""
     features: AbsolutePath | dict[str, AbsolutePath] | None = None
@@ -183,9 +186,13 @@ class TaskConfig(Section):
     """`task`: which contexts are predicted, and from which."""
 
     targets: Names = []
-    """The contexts to predict. The built-in sources have a default, and `table` predicts all."""
+    """The contexts to predict. By default `good-pairs` predicts every market, and `table` every context.
+    The built-in sources have a default of their own."""
     inputs: Names = []
-    """The contexts that the encoder reads. By default, all that are not targets."""
+    """The contexts that the model learns from. By default, all that are not targets. If none is left, or
+    there are more markets than `model.towers`, the targets of `good-pairs` also learn from each other."""
+    like: dict[str, Names] = {}
+    """For a new market, known ones that resemble it, such as `{ames2: [ames, decorah]}`."""
     own_history: bool = True
     """Let `good-pairs` read a target's earlier seasons. Without them, it is strictly out-of-domain."""
     baskets: dict[str, PositiveFloat] = {}
@@ -220,6 +227,12 @@ class ModelConfig(Section):
     """Seasons in a window; by default, one per block. Blocks are cut off, or the last repeated, to fit."""
     history: PositiveInt = 12
     """Seasons from which `good-pairs` takes sales and pair evidence."""
+    towers: PositiveInt = 8
+    """The most towers of `good-pairs`. With more markets than this, each tower reads a pool of markets, and
+    no weight belongs to one market."""
+    embedded_products: PositiveInt = 32_768
+    """`good-pairs` finds spectral embeddings and nearest neighbours for this many best sellers. The rest
+    are known by their own sales, baskets and features."""
     graph_encoder: bool = True
     """For ablations of `good-pairs`: whether it has GOOD's encoder, mixing and disentangler."""
     pair_evidence: bool = True

@@ -11,7 +11,7 @@ from good_sharding.snapshots import DatasetContents
 # The settings that name further tables. What those hold goes into a fingerprint, and not where they lie.
 _TABLE_SETTINGS = ("catalog", "validation", "test")
 # The settings that cannot change a dataset made from tables.
-_IRRELEVANT_SETTINGS = {"source", "features", "synthetic"}
+_IRRELEVANT_SETTINGS = {"source", "features", "markets", "synthetic"}
 
 
 class Source(ABC):

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from good_dist.distributed.partition_book import PartitionBook
 from good_dist.nn.outputs import Batch
-from good_dist.retrieval.exportable import ExportableScorer
+from good_dist.retrieval.exportable import ExportableScorer, TargetScorers
 from good_dist.sampling.cooperative import Sampler
 from good_dist.tasks.job import Job
 from good_dist.tasks.windows import Window
@@ -54,7 +54,7 @@ class LinkModel(ABC):
         """The training batches of these windows, whose neighbours come from `sampler`."""
 
     @abstractmethod
-    def build_scorers(self, window: Window, is_final: bool) -> Sequence[ExportableScorer]:
+    def build_scorers(self, window: Window, is_final: bool) -> Sequence[ExportableScorer] | TargetScorers:
         """A scorer for each of the window's labels. `predict` calls it, in evaluation mode."""
 
     @property
@@ -63,15 +63,15 @@ class LinkModel(ABC):
         return 0.0
 
     @torch.no_grad()
-    def predict(self, window: Window, is_final: bool = False) -> Sequence[ExportableScorer]:
+    def predict(self, window: Window, is_final: bool = False) -> TargetScorers:
         """A scorer for each label of one of `Task.per_context`, from all neighbours and in fp32.
 
         Every rank calls it, and may ask a scorer about pairs whose first node it owns. `is_final` is true for
         the reported metrics and the forecast, and false for the validations that pick the best step.
         """
         self.network.eval()
-        scorers = self.build_scorers(window, is_final)
-        self.require_finite(scorers)
+        scorers = TargetScorers.of(self.build_scorers(window, is_final))
+        self.require_finite(scorers.probes())
         return scorers
 
     def require_finite(self, scorers: Sequence[ExportableScorer]) -> None:
@@ -84,11 +84,11 @@ class LinkModel(ABC):
                 "train.learning_rate."
             )
 
-    def forecast(self) -> Sequence[ExportableScorer]:
+    def forecast(self) -> TargetScorers:
         """A scorer for each target's next season. Every rank calls it, and the main rank's know all nodes."""
         task = self.job.task
         windows = task.per_context(task.forecast)
-        return [scorer for window in windows for scorer in self.predict(window, is_final=True)]
+        return TargetScorers([scorer for window in windows for scorer in self.predict(window, is_final=True)])
 
     def inherit(self, previous: "LinkModel") -> str:
         """Take what this phase needs from the model of the phase before, and say what that was."""

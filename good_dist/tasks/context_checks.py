@@ -13,8 +13,9 @@ def require_known(
     setting: str, names: list[str], known: list[str], subject: str = "the data has", way_out: str = ""
 ) -> None:
     """Refuse a setting that names a context which is not among the `known` ones."""
+    known_set = set(known)
     for name in names:
-        if name not in known:
+        if name not in known_set:
             raise UserError(
                 f'{setting}: {subject} no context "{name}".{suggestion(name, known)} '
                 f"The contexts are {listing(known)}.{way_out}"

@@ -248,7 +248,8 @@ class Planner:
 
     def except_targets(self, contexts: Iterable[str]) -> list[str]:
         """Those of `contexts` that are not targets."""
-        return [context for context in contexts if context not in self.targets]
+        targets = set(self.targets)
+        return [context for context in contexts if context not in targets]
 
     def has_edges(self, snapshots: Iterable[Snapshot]) -> bool:
         """Whether any of the snapshots has an edge."""

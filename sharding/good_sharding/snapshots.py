@@ -4,7 +4,7 @@ Each snapshot is a CSR matrix in `.npy` files; a directed one is stored with its
 memory-mapped for the length of one call, so a reader pays only for the rows that it asks for.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
@@ -147,6 +147,24 @@ class DatasetContents:
     advice: list[str] = field(default_factory=list)  # what the user should act on
 
 
+class Baskets(NamedTuple):
+    """The B baskets of some snapshots, in the order of the snapshots."""
+
+    snapshot_index: NDArray[np.int32]  # [B]: among the snapshots that were asked for, ascending
+    times: NDArray[np.datetime64]  # [B]
+    pair_weights: NDArray[np.float32]  # [B]: what each pair of the basket adds to its edge's weight
+    incidence: csr_array  # [B, N] of ones, with ascending columns
+
+
+class Edges(NamedTuple):
+    """The E edges of some snapshots, sorted by snapshot, src and dst. Undirected ones stand both ways."""
+
+    snapshot_index: NDArray[np.int32]  # [E]: among the snapshots that were asked for
+    src: NDArray[np.int32]
+    dst: NDArray[np.int32]
+    weights: NDArray[np.float32]
+
+
 def drop_diagonal(matrix: csr_array) -> csr_array:
     """Remove a square matrix's self-loops in place, and return it."""
     matrix.sort_indices()
@@ -237,6 +255,40 @@ class Dataset:
     def table(self, name: str) -> pl.LazyFrame:
         """Scan one of the dated tables that `tables` names, such as `baskets`."""
         return pl.scan_parquet(self.path / f"{name}.parquet", glob=False)
+
+    def baskets(self, snapshots: Sequence[Snapshot]) -> Baskets:
+        """The baskets of these snapshots of a log."""
+        wanted = pl.LazyFrame(list(snapshots), {"context": pl.String, "season": pl.Int32}, orient="row")
+        lines = (
+            self.table("baskets")
+            .join(wanted.with_row_index("snapshot"), ["context", "season"], maintain_order="left")
+            .select("snapshot", "basket", "node_id", "time")
+            .sort("snapshot", maintain_order=True)
+            .collect()
+        )
+        basket = lines["basket"].rle_id().cast(pl.Int32).to_numpy()
+        first_lines = np.flatnonzero(np.diff(basket, prepend=-1))
+        indptr = np.append(first_lines, len(lines)).astype(np.int32)
+        incidence = csr_array(
+            (np.ones(len(lines), np.float32), lines["node_id"].to_numpy().copy(), indptr),
+            shape=(len(first_lines), self.nodes),
+        )
+        return Baskets(
+            snapshot_index=lines["snapshot"].cast(pl.Int32).to_numpy()[first_lines],
+            times=lines["time"].to_numpy()[first_lines],
+            pair_weights=np.ones(len(first_lines), np.float32),
+            incidence=incidence,
+        )
+
+    def edges(self, snapshots: Sequence[Snapshot]) -> Edges:
+        """The edges of these snapshots of an edge list."""
+        matrices = [self.rows([snapshot], np.arange(self.nodes), "out").tocoo() for snapshot in snapshots]
+        return Edges(
+            snapshot_index=np.repeat(np.arange(len(matrices), dtype=np.int32), [m.nnz for m in matrices]),
+            src=np.concatenate([np.empty(0, np.int32), *(matrix.row for matrix in matrices)], dtype=np.int32),
+            dst=np.concatenate([np.empty(0, np.int32), *(matrix.col for matrix in matrices)], dtype=np.int32),
+            weights=np.concatenate([np.empty(0, np.float32), *(matrix.data for matrix in matrices)]),
+        )
 
     def rows(
         self, snapshots: Iterable[Snapshot], node_ids: NDArray[Any], direction: Direction = "both"

@@ -5,8 +5,10 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from good_dist.config.schema import Config
+from good_dist.datasets.markets import read_markets
 from good_dist.families.base import Family
 from good_dist.families.pairs.planner import PairsPlanner
+from good_dist.families.pairs.pooled_planner import PooledPlanner, needs_pools
 from good_dist.nn.towers import Tower, by_season
 from good_dist.tasks.context_checks import require_known
 from good_dist.tasks.job import Job
@@ -79,6 +81,7 @@ class PairsFamily(Family):
             "task.own_history",
             "model.objective",
             "model.history",
+            "model.embedded_products",
             "model.graph_encoder",
             "model.pair_evidence",
             "model.head_width",
@@ -86,7 +89,7 @@ class PairsFamily(Family):
             "train.input_share",
         }
         if model.objective != "links":
-            used |= {"task.baskets", "model.query_messages"}
+            used |= {"data.markets", "task.like", "task.baskets", "model.towers", "model.query_messages"}
         if model.graph_encoder:
             used |= _ENCODER_SETTINGS
         if model.graph_encoder and model.mixes_by_degree:
@@ -96,8 +99,13 @@ class PairsFamily(Family):
         return used
 
     def plan_task(self, config: Config, metadata: Metadata, edge_counts: EdgeCounts) -> Task:
-        """Plan the splits, with training windows for left-out inputs and proxies for new markets."""
-        return PairsPlanner(config, metadata, edge_counts).plan()
+        """Plan the splits, with windows for each market if they are few, and else for all together."""
+        markets = read_markets(config.data)
+        described = set() if markets is None else set(markets["context"])
+        planner = PairsPlanner(config, metadata, edge_counts, described)
+        if needs_pools(planner):
+            planner = PooledPlanner(config, metadata, edge_counts, described)
+        return planner.plan()
 
     def complete_settings(self, config: Config, dataset: Dataset, task: Task) -> Config:
         """Choose the objective by the data, and the metric that picks the best step by the objective."""

@@ -22,6 +22,7 @@ from good_dist.nn.devices import compute_dtype
 from good_dist.nn.good import STORED_NAMES
 from good_dist.nn.subgraph import NodeInputs
 from good_dist.nn.towers import Tower
+from good_dist.retrieval.exportable import TargetScorers
 from good_dist.sampling.cooperative import CooperativeSampler, Sampler
 from good_dist.sampling.node_inputs import new_embeddings, read_features
 from good_dist.tasks.job import Job
@@ -70,7 +71,7 @@ class PairsModel(LinkModel):
         return [self._scorer(window, self.feature_builder.history(window), self.book.node_ids)]
 
     @torch.no_grad()
-    def forecast(self) -> list[PairScorer]:
+    def forecast(self) -> TargetScorers:
         """A scorer for each target's next season. Those of the main rank have the baskets of all nodes."""
         self.network.eval()
         world = self.book.world
@@ -83,7 +84,7 @@ class PairsModel(LinkModel):
         local_ids = None if world.is_main else self.book.node_ids
         scorers = [self._scorer(window, history, local_ids) for window in self.job.task.per_context(forecast)]
         self.require_finite(scorers)
-        return scorers
+        return TargetScorers(scorers)
 
     def load_weights(self, stored: Mapping[str, Tensor]) -> None:
         """Load a checkpoint's weights. If its content maps are others, the node features are made again."""

@@ -1,13 +1,14 @@
-"""The splits of good-pairs, which learns from every market, and can forecast one that has no history."""
+"""Plans the windows of good-pairs for a few markets, each of which has windows of its own."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from good_dist.tasks.context_checks import refuse_typo
-from good_dist.tasks.planning import Planner
+from good_dist.config.schema import Config
+from good_dist.tasks.context_checks import refuse_typo, require_known
+from good_dist.tasks.planning import EdgeCounts, Planner
 from good_dist.tasks.windows import Window
 from good_sharding.errors import UserError
-from good_sharding.snapshots import TRAIN, WHOLE, Snapshot
+from good_sharding.snapshots import TRAIN, WHOLE, Metadata, Snapshot
 
 MAX_PROXIES = 6  # each one adds a window to every validation
 MAX_TRAINING_SEASONS = 16  # older ones would have next to no weight
@@ -16,8 +17,9 @@ MIN_PROXY_FRACTION = 1 / 4  # of the largest market's links: enough for a proxy 
 
 
 class PairsPlanner(Planner):
-    """Plans for good-pairs, which differs from the base plan in three ways.
+    """Plans for good-pairs, which differs from the base plan in four ways.
 
+    - Every market is a target, unless the user names some.
     - A window may reach back before the first season, so a short log can be trained on.
     - Each source market is also predicted from the others, which gives many more training windows.
     - A target with no links, such as a new market, is evaluated on proxy markets.
@@ -25,6 +27,13 @@ class PairsPlanner(Planner):
 
     min_labelled_seasons = 1  # to validate on, since the source markets can do all the training
     one_at_a_time = True
+
+    def __init__(
+        self, config: Config, metadata: Metadata, edge_counts: EdgeCounts, described_markets: Collection[str]
+    ) -> None:
+        """`described_markets` are those of `data.markets`, so none of them is a typo."""
+        super().__init__(config, metadata, edge_counts)
+        self.described_markets = described_markets
 
     @property
     def min_window_length(self) -> int:
@@ -44,22 +53,67 @@ class PairsPlanner(Planner):
         start = min(self.window_length, end - 2)
         return range(max(start, 2), end)
 
+    def default_targets(self) -> list[str]:
+        """Those that the source suggests, or else every market of the data and of `task.like`."""
+        markets = self.metadata.contexts
+        if suggested := super().default_targets():
+            markets = suggested
+        elif len(self.seasonal(markets)) < len(markets):
+            return []
+        return list(dict.fromkeys([*markets, *self.config.task.like]))
+
     def check_targets(self, targets: list[str]) -> None:
         """Accept a target that the data lacks as a new market, unless it looks like a mistyped context."""
-        if not self.config.task.new_market:
-            for target in targets:
-                refuse_typo(target, self.config, self.metadata.contexts)
+        task = self.config.task
+        require_known("task.like", list(task.like), targets, "the targets have")
+        for liked in task.like.values():
+            require_known("task.like", liked, self.metadata.contexts)
+        if task.new_market:
+            return
+        undescribed = set(targets).difference(self.metadata.contexts, task.like, self.described_markets)
+        for target in sorted(undescribed):
+            refuse_typo(target, self.config, self.metadata.contexts)
+
+    def choose_inputs(self) -> list[str]:
+        """Those of `task.inputs`, or else the contexts that are no targets, or else all of them.
+
+        A target that is an input is left out of its own windows, and so serves only the other targets.
+        """
+        task = self.config.task
+        inputs = (
+            task.inputs
+            or self.except_targets(self.metadata.contexts)
+            or self.seasonal(self.metadata.contexts)
+        )
+        if not inputs:
+            return super().choose_inputs()
+        if (
+            not task.own_history
+            and len(inputs) == 1
+            and self.seasonal(inputs)
+            and not self.except_targets(inputs)
+        ):
+            raise UserError(
+                f'With task.own_history=false there is nothing to predict "{inputs[0]}" from, '
+                "as there is no other market."
+            )
+        for liked in task.like.values():
+            require_known("task.like", liked, inputs, "the inputs have")
+        return inputs
 
     def window(self, season: int, split: str, predicted: list[str]) -> Window:
         """The base window, with the last `model.history` seasons of inputs and targets as its past."""
+        has_own_history = self.config.task.own_history
         contexts = self.except_targets(self.inputs)
-        if self.config.task.own_history:
-            contexts += self.seasonal(self.targets)  # all that a static target has is its labels
+        # All that a static target has is its labels.
+        inputs = set(self.inputs)
+        contexts += [target for target in self.seasonal(self.targets) if has_own_history or target in inputs]
         earlier = range(max(season - self.history_seasons, 0), season)
         past = tuple(
             snapshot for context in contexts for snapshot in self.snapshots_to_read(context, earlier)
         )
-        return replace(super().window(season, split, predicted), past=past, own_seasons=self.history_seasons)
+        own_seasons = self.history_seasons if has_own_history else 0
+        return replace(super().window(season, split, predicted), past=past, own_seasons=own_seasons)
 
     # Proxy markets
 
@@ -69,6 +123,8 @@ class PairsPlanner(Planner):
         if not unlabelled:
             return {}
         candidates = self._proxy_candidates()
+        if not candidates and len(unlabelled) < len(self.targets):
+            return {}  # the other targets validate
         if not candidates:
             raise UserError(
                 f'"{unlabelled[0]}" has no links, and no input can stand in for it. '
@@ -119,7 +175,10 @@ class PairsPlanner(Planner):
         for season in list(seasons)[-MAX_TRAINING_SEASONS:]:
             windows += self._target_windows(season)
             windows += self._source_windows(season, source_markets, history_lengths)
-        windows = [window for window in windows if self._is_learnable(window)]
+        return self.require_windows([window for window in windows if self._is_learnable(window)])
+
+    def require_windows(self, windows: list[Window]) -> list[Window]:
+        """Refuse a task that has no training window."""
         if not windows:
             raise UserError(
                 "There is nothing to learn from: before the validation season, no context has links after "
@@ -130,7 +189,7 @@ class PairsPlanner(Planner):
     def _target_windows(self, season: int) -> list[Window]:
         """For each target, a window that predicts it from all inputs."""
         window = self.window(season, TRAIN, self.targets)
-        return [replace(window, labels=(label,)) for label in window.labels]
+        return [window.predicting(label) for label in window.labels]
 
     def _source_windows(self, season: int, markets: list[str], history_lengths: list[int]) -> list[Window]:
         """For each source market, a window that predicts it from the others, as though it were a target.
