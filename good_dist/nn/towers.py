@@ -17,6 +17,7 @@ class View:
     snapshots: tuple[Snapshot, ...]
     direction: Direction = "both"
     mean: bool = False  # the mean over neighbours, in place of GCN's symmetric norm with self-loops
+    max_neighbours: int | None = None  # each row keeps only its heaviest edges, with ties going to lower ids
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ memory-mapped for the length of one call, so a reader pays only for the rows tha
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
 from pathlib import Path
@@ -57,6 +57,8 @@ class SnapshotStats:
     baskets: int | None  # an edge list has none
     products: int  # that were sold or linked
     edges: int  # an undirected one counts once
+    sales: float = 0.0  # the sum of `Dataset.sales`
+    weight: float = 0.0  # the sum of the weighted out-degrees, in which an undirected edge counts twice
 
     def to_json(self) -> dict[str, Any]:
         """The fields under their stored names."""
@@ -226,6 +228,11 @@ class Dataset:
         }
         linked = frozenset(snapshot for snapshot, stats in self.stats.items() if stats.edges)
         self.metadata = Metadata.from_json(manifest, linked)
+        for snapshot, stats in self.stats.items():
+            weight = float(self.degrees([snapshot], "out", weighted=True).sum())
+            self.stats[snapshot] = replace(
+                stats, sales=float(self.total_sales([snapshot]).sum()), weight=weight
+            )
 
     @cached_property
     def products(self) -> Products:
@@ -324,6 +331,10 @@ class Dataset:
         if snapshot not in self.stats:
             return np.zeros(self.nodes, np.float32)
         return np.array(map_array(_snapshot_folder(self.path, self.metadata, snapshot) / "sales.npy"))
+
+    def total_sales(self, snapshots: Iterable[Snapshot]) -> NDArray[np.float64]:
+        """The sum [N] of `sales` over these snapshots."""
+        return sum(map(self.sales, snapshots), np.zeros(self.nodes))
 
     def known_products(self, season: int) -> NDArray[np.bool_]:
         """A mask [N] of the products that exist by the end of `season`.
