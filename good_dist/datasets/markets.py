@@ -1,12 +1,68 @@
 """Reads `data.markets`, the user's description of the markets."""
 
+from collections.abc import Sequence
+from functools import lru_cache
+
 import polars as pl
 
 from good_dist.config.schema import DataConfig
+from good_dist.io.columns import ColumnSpec
+from good_dist.io.files import content_fingerprint
+from good_dist.io.tables import read_table
+from good_dist.io.values import join_float_spellings
+from good_sharding.errors import UserError, listing
+from good_sharding.spelling import spelled_as
 
 
-def read_markets(data: DataConfig) -> pl.DataFrame | None:
-    """A row for each market: its `context`, and every other column as text. None if there is no table."""
+def read_markets(data: DataConfig, contexts: Sequence[str] = ()) -> pl.DataFrame | None:
+    """A row for each market: its `context`, and every other column as text. None if there is no table.
+
+    A market among the dataset's `contexts` is spelled as it is there. `data.contexts` is not applied: a row
+    describes a group if it has the group's name.
+    """
     if data.markets is None:
         return None
-    return pl.read_csv(data.markets, infer_schema=False)
+    table = _read_once(data.markets, data.columns.context, content_fingerprint(data.markets))
+    known = pl.Series(contexts, dtype=pl.String)
+    if "context" not in table:
+        table = table.rename({_id_column(table, known, data): "context"})
+    table = table.drop_nulls("context")
+    ids = spelled_as(join_float_spellings(table["context"]), known)
+    table = table.select(ids, pl.exclude("context")).unique(maintain_order=True)
+    _refuse_disagreeing_rows(table, data.markets)
+    return table
+
+
+@lru_cache(maxsize=1)
+def _read_once(location: str, context_column: str, fingerprint: str) -> pl.DataFrame:
+    """The table as it is written. The `fingerprint` of its content only keys the cache."""
+    spec = ColumnSpec([], ["context"], {"context": [context_column, "context"]}, keeps_other_columns=True)
+    return read_table(location, spec)
+
+
+def _id_column(table: pl.DataFrame, known: pl.Series, data: DataConfig) -> str:
+    """The first column, if it can be nothing but the markets' ids: no other names more of those `known`."""
+    rows = table.unique()
+    matches = [spelled_as(column, known).is_in(known.implode()).sum() for column in rows]
+    first = rows.to_series()
+    is_key = not first.has_nulls() and first.is_unique().all()
+    if is_key and (known.is_empty() or matches[0] == max(matches) > 0):
+        return first.name
+    raise UserError(
+        f'{data.markets} has no column "{data.columns.context}", and its first, "{first.name}", does not '
+        f"name each market once. Its columns are {listing(table.columns)}. "
+        f'Call that of the markets\' ids "{data.columns.context}".'
+    )
+
+
+def _refuse_disagreeing_rows(table: pl.DataFrame, location: str) -> None:
+    repeated = table.filter(pl.col("context").is_duplicated())
+    if repeated.is_empty():
+        return
+    context = repeated["context"][0]
+    column = next(column for column in repeated.filter(context=context) if column.n_unique() > 1)
+    first, second, *_ = column.fill_null("").unique(maintain_order=True)
+    raise UserError(
+        f'{location} describes "{context}" twice, with the {column.name} "{first}" and "{second}". '
+        "Keep one row for each market."
+    )

@@ -36,6 +36,8 @@ class ColumnSpec:
     """The roles to return as Categorical, which takes a fraction of the memory."""
     keeps_blank_rows: bool = False
     """Whether to return rows that are blank in all these columns, for a reader that counts what it drops."""
+    keeps_other_columns: bool = False
+    """Whether to return every other column that has a name too, under that name."""
     forbids_other_columns: bool = False
     """Whether to refuse a table that has any other column."""
     way_out: str = "Set data.columns.{role}."
@@ -43,6 +45,8 @@ class ColumnSpec:
 
     def fit(self, header: Header) -> HeaderFit:
         """How well this line serves as the header, for choosing among lines, delimiters and sheets."""
+        if not self.required:
+            return HeaderFit(len(self._matches(header)), width=len(filled_cells(header)))
         required_found = sum(role in self.required for role in self._matches(header))
         if required_found == len(self.required):
             return HeaderFit(required_found, width=0)
@@ -58,7 +62,13 @@ class ColumnSpec:
                 raise UserError(f'{table_name} has several columns named "{self._names(role)[0]}". Keep one.')
         if self.forbids_other_columns and len(filled_cells(header)) > len(matches):
             raise UserError(f"{table_name} has other columns.")
-        return {role: indices[0] for role, indices in matches.items()}
+        positions = {role: indices[0] for role, indices in matches.items()}
+        if self.keeps_other_columns:
+            for index, name in enumerate(header):
+                if name and name.strip() and index not in positions.values():
+                    name = name.strip()
+                    positions[f"{name} ({index + 1})" if name in positions else name] = index
+        return positions
 
     def _names(self, role: str) -> Sequence[str]:
         return self.names.get(role, [role])

@@ -100,7 +100,7 @@ class PairsFamily(Family):
 
     def plan_task(self, config: Config, metadata: Metadata, edge_counts: EdgeCounts) -> Task:
         """Plan the splits, with windows for each market if they are few, and else for all together."""
-        markets = read_markets(config.data)
+        markets = read_markets(config.data, metadata.contexts)
         described = set() if markets is None else set(markets["context"])
         planner = PairsPlanner(config, metadata, edge_counts, described)
         if needs_pools(planner):
