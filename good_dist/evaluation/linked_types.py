@@ -12,11 +12,11 @@ from good_dist.tasks.windows import Window
 
 
 def find_type_constraints(
-    job: Job, book: PartitionBook, context: str, windows: Sequence[Window]
+    job: Job, book: PartitionBook, context: str | None, windows: Sequence[Window]
 ) -> TypeConstraints:
     """The pairs of node types that the context, or a left-out input, links in the labels of `windows`.
 
-    Every rank calls it, and reads the links of its local nodes.
+    With no context, those that any links. Every rank calls it, and reads the links of its local nodes.
     """
     device = book.world.device
     type_ids = job.dataset.products.type_ids
@@ -25,7 +25,7 @@ def find_type_constraints(
     if type_count == 1:
         return TypeConstraints(types, torch.ones(1, 1, dtype=torch.bool, device=device))
 
-    other_targets = set(job.task.targets) - {context}
+    other_targets = set() if context is None else set(job.task.targets) - {context}
     all_labels = dict.fromkeys(labels for window in windows for labels in window.labels)
     snapshots = [labels for labels in all_labels if labels.context not in other_targets]
     links = job.dataset.rows(snapshots, book.local_ids, "out").tocoo()

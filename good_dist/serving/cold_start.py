@@ -27,6 +27,11 @@ class Basis(IntEnum):
         return self.name.lower().replace("_", " ")
 
 
+def needs_cold_start(scorer: ExportableScorer) -> bool:
+    """Whether the scorer forecasts rates, and tells of products that have no history."""
+    return scorer.demand is not None and scorer.has_history is not None and not scorer.has_history.all()
+
+
 class ColdStart:
     """One target's fallbacks. A product with neither history nor content takes the list of its **pool**.
 

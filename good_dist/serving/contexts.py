@@ -1,7 +1,7 @@
 """Finds which of a model's targets each row of a request asks about."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection
 
 import polars as pl
 
@@ -9,14 +9,15 @@ from good_dist.io.values import by_value
 from good_sharding.errors import UserError, listing, suggestion
 
 
-def find_target(context: str | None, targets: Sequence[str]) -> str:
+def find_target(context: str | None, targets: Collection[str]) -> str:
     """Return the target that `context` names, or the only one if it is None. A spreadsheet's 101.0 is 101."""
     if context is None:
         if len(targets) > 1:
             raise UserError(f"This model predicts {listing(targets)}. Choose one with --context or context=.")
-        return targets[0]
-    if context in targets:
-        return context
+        return next(iter(targets))
+    for spelling in (context, _without_decimals(context), f"{_without_decimals(context)}.0"):
+        if spelling in targets:
+            return spelling
     for target in targets:
         if _without_decimals(target) == _without_decimals(context):
             return target
@@ -24,7 +25,7 @@ def find_target(context: str | None, targets: Sequence[str]) -> str:
     raise UserError(f'This model does not predict "{context}".{hint} It predicts {listing(targets)}.')
 
 
-def find_targets(contexts: pl.Series, targets: Sequence[str], chosen: str | None = None) -> pl.Series:
+def find_targets(contexts: pl.Series, targets: Collection[str], chosen: str | None = None) -> pl.Series:
     """Return the target of each row. If one is `chosen`, it fills the blanks and no row may name another."""
     if chosen is not None:
         chosen = find_target(chosen, targets)

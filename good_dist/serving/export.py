@@ -9,10 +9,10 @@ from torch import Tensor
 
 from good_dist.families.registry import MODELS, model_of_export
 from good_dist.nn.devices import choose_device
-from good_dist.retrieval.type_constraints import TypeConstraints
+from good_dist.retrieval.exportable import TargetScorers
 from good_dist.runs.folder import RunFolder
 from good_dist.serving.forecast import Forecast
-from good_dist.serving.target_model import TargetModel
+from good_dist.serving.target_models import TargetModels
 from good_sharding.errors import UserError
 from good_sharding.formats import EXPORT, RUN
 from good_sharding.periods import Period
@@ -20,19 +20,19 @@ from good_sharding.products import Products
 from good_sharding.replacing import read_one_version
 
 HEADS_FILE = "heads.safetensors"  # holds the tensors of target number T as `T.NAME`
+LINKED_TYPES = "linked_types"  # in that file, for all targets together. Version 1 has it in each head
 
 
 def save_forecast(forecast: Forecast, folder: Path) -> None:
     """Publish an export. The scorers store themselves, beside the products and the type constraints."""
-    heads: dict[str, Tensor] = {}
-    for number, target in enumerate(forecast.targets.values()):
-        tensors = target.scorer.head() | {"linked_types": target.constraints.linked_types}
-        heads |= {f"{number}.{name}": tensor.contiguous() for name, tensor in tensors.items()}
-    first_scorer = forecast.targets[forecast.contexts[0]].scorer
+    scorers = forecast.targets.scorers
+    heads = {LINKED_TYPES: forecast.targets.linked_types.contiguous()}
+    for number in range(len(scorers)):
+        heads |= {f"{number}.{name}": tensor.contiguous() for name, tensor in scorers.head(number).items()}
     with EXPORT.publish(folder) as draft:
         forecast.products.save(draft.path)
         save_file(heads, draft.path / HEADS_FILE)
-        draft.facts.update(first_scorer.save_shared(draft.path))
+        draft.facts.update(scorers.save_shared(draft.path))
         draft.facts["model"] = forecast.model
         draft.facts["contexts"] = forecast.contexts
         draft.facts["forecast"] = forecast.period.to_json() if forecast.period else None
@@ -59,23 +59,21 @@ def _read_export(folder: Path) -> Forecast | None:
     if model not in MODELS:
         raise UserError(f'{folder} is an export of the model "{model}", which this good-dist does not have.')
     device = choose_device()
-    heads = _read_heads(folder, len(manifest["contexts"]), device)
+    heads, linked_types = _read_heads(folder, len(manifest["contexts"]), device)
     products = Products.load(folder)
-    types = torch.from_numpy(products.type_ids).to(device)
-    constraints = [TypeConstraints(types, head.pop("linked_types")) for head in heads]
-    scorers = MODELS[model].scorer_class().load(folder, manifest, heads, device)
-    categories = torch.from_numpy(products.category_ids)
-    targets = {
-        context: TargetModel(scorer, allowed, categories)
-        for context, scorer, allowed in zip(manifest["contexts"], scorers, constraints, strict=True)
-    }
+    scorers = TargetScorers.of(MODELS[model].scorer_class().load(folder, manifest, heads, device))
+    targets = TargetModels(manifest["contexts"], scorers, linked_types, products)
     return Forecast(products, targets, model, Period.from_json(manifest.get("forecast")))
 
 
-def _read_heads(folder: Path, targets: int, device: torch.device) -> list[dict[str, Tensor]]:
-    """Return each target's tensors by name, in the order of the manifest's contexts."""
+def _read_heads(folder: Path, targets: int, device: torch.device) -> tuple[list[dict[str, Tensor]], Tensor]:
+    """Return each target's tensors by name, in the order of the manifest's contexts, and the linked types."""
+    stored = load_file(folder / HEADS_FILE, str(device))
+    linked_types = stored.pop(LINKED_TYPES, None)
     heads: list[dict[str, Tensor]] = [{} for _ in range(targets)]
-    for stored_name, tensor in load_file(folder / HEADS_FILE, str(device)).items():
+    for stored_name, tensor in stored.items():
         number, name = stored_name.split(".")
         heads[int(number)][name] = tensor
-    return heads
+    if linked_types is None:
+        linked_types = torch.stack([head.pop(LINKED_TYPES) for head in heads])
+    return heads, linked_types

@@ -4,7 +4,6 @@ import shlex
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -15,6 +14,7 @@ from good_dist.serving.contexts import find_target
 from good_dist.serving.requests import Contexts, Items, Order, UnknownProductWarning, as_strings
 from good_dist.serving.result_columns import DETAILS, tabulate, to_series, with_details, with_reasons
 from good_dist.serving.target_model import TargetModel
+from good_dist.serving.target_models import TargetModels
 from good_sharding.errors import UserError, listing
 from good_sharding.periods import Period
 from good_sharding.products import Products
@@ -31,7 +31,7 @@ class Forecast:
     """
 
     products: Products
-    targets: Mapping[str, TargetModel]  # by context
+    targets: TargetModels  # by context
     model: str  # the `model.name` whose family loads it
     period: Period | None = None  # the season that is forecast, unless the targets have no seasons
 
@@ -43,24 +43,29 @@ class Forecast:
     @property
     def has_rates(self) -> bool:
         """Whether it forecasts how often pairs are bought together, which `by` and `details` need."""
-        return next(iter(self.targets.values())).scorer.demand is not None
+        return self.targets.scorers.expected_baskets(0) is not None
 
     @property
     def expected_baskets(self) -> dict[str, float]:
         """The baskets that each target is expected to have in the season. Without rates it is empty."""
-        demands = {context: target.scorer.demand for context, target in self.targets.items()}
-        return {context: demand.baskets for context, demand in demands.items() if demand}
+        scorers = self.targets.scorers
+        volumes = {context: scorers.expected_baskets(index) for index, context in enumerate(self.targets)}
+        return {context: volume.baskets for context, volume in volumes.items() if volume}
+
+    def leans_on(self, context: str | None = None) -> dict[str, float]:
+        """The markets that a target listens to most, in that order, with their shares of its attention."""
+        return self.targets.scorers.leans_on(self.targets.indices[self._find_target(context)])
 
     def volume_note(self, context: str | None = None) -> str | None:
         """Say what is assumed of a target's volume, or return None if that is forecast or was given."""
-        context = find_target(None if context is None else str(context), self.contexts)
-        demand = self.targets[context].scorer.demand
-        if demand is None or not demand.is_assumed:
+        context = self._find_target(context)
+        volume = self.targets.scorers.expected_baskets(self.targets.indices[context])
+        if volume is None or not volume.is_assumed:
             return None
         setting = shlex.quote(f"task.baskets.{context}=N")
         return (
-            f"{context} has no recent history, so it is assumed to have {demand.baskets:,.0f} baskets a "
-            "season, as the median market has. Scores, baskets and affinities depend on that. To give the "
+            f"{context} has no recent history, so it is assumed to have {volume.baskets:,.0f} baskets a "
+            "season, judging by other markets. Scores, baskets and affinities depend on that. To give the "
             f"real number, add {setting} to train or export."
         )
 
@@ -79,7 +84,7 @@ class Forecast:
         dst = as_strings(dst)
         if len(src) != len(dst):
             raise UserError(f"There are {len(src):,} products in src and {len(dst):,} in dst.")
-        contexts = requests.target_of_rows(context, self.contexts, len(src), "pairs")
+        contexts = requests.target_of_rows(context, self.targets, len(src), "pairs")
         node_ids = requests.find_node_ids(pl.concat([src, dst]), self.products)
         src_ids = node_ids.head(len(src))
         dst_ids = node_ids.tail(len(dst))
@@ -124,7 +129,7 @@ class Forecast:
         by_affinity = self.has_rates and by != "baskets"
         catalogue = self.products.table
         items = catalogue["item"] if items is None else as_strings(items)
-        contexts = requests.target_of_rows(context, self.contexts, len(items), "items")
+        contexts = requests.target_of_rows(context, self.targets, len(items), "items")
         top = requests.list_length(top, self.products)
         sold_out = requests.find_sold_out(stock, self.products)
         node_ids = requests.find_node_ids(items, self.products)
@@ -168,7 +173,7 @@ class Forecast:
         if not isinstance(baskets, Mapping):
             baskets = {"1": baskets}
         items_by_basket = {str(name): as_strings(items) for name, items in baskets.items()}
-        contexts = requests.target_of_rows(context, self.contexts, len(items_by_basket), "baskets")
+        contexts = requests.target_of_rows(context, self.targets, len(items_by_basket), "baskets")
         top = requests.list_length(top, self.products)
         sold_out = requests.find_sold_out(stock, self.products)
 
@@ -212,11 +217,10 @@ class Forecast:
         """They do not depend on the products asked about, so all of an export's files have the same."""
         if details:
             return [*DETAILS, "basis"]
-        return ["basis"] if self._has_cold_start else []
+        return ["basis"] if self.targets.has_cold_start else []
 
-    @cached_property
-    def _has_cold_start(self) -> bool:
-        return any(target.cold_start for target in self.targets.values())
+    def _find_target(self, context: str | None) -> str:
+        return find_target(None if context is None else str(context), self.targets)
 
 
 def _last_columns(context: Contexts, reasons: bool) -> list[str]:

@@ -1,7 +1,7 @@
 """Reads the arguments of a request: its product ids, the target of each row, and the order of its lists."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable
 from typing import Literal, get_args
 
 import numpy as np
@@ -57,7 +57,7 @@ def is_per_row(context: Contexts) -> bool:
     return isinstance(context, Iterable) and not isinstance(context, str)
 
 
-def target_of_rows(context: Contexts, targets: Sequence[str], rows: int, noun: str) -> pl.Series:
+def target_of_rows(context: Contexts, targets: Collection[str], rows: int, noun: str) -> pl.Series:
     """Return the target of each row of a request. An error calls the rows by the plural `noun`."""
     if context is None or not is_per_row(context):
         target = find_target(None if context is None else str(context), targets)

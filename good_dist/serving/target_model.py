@@ -12,7 +12,7 @@ from good_dist.retrieval.demand import UNRANKED
 from good_dist.retrieval.exportable import ExportableScorer
 from good_dist.retrieval.interface import query_batches
 from good_dist.retrieval.type_constraints import TypeConstraints
-from good_dist.serving.cold_start import Basis, ColdStart
+from good_dist.serving.cold_start import Basis, ColdStart, needs_cold_start
 from good_dist.serving.top_k import TopK
 
 # The scores in one [C, N] matrix, 64 MiB in fp32. A product is scored once a batch, so large ones are faster.
@@ -30,10 +30,9 @@ class TargetModel:
     @cached_property
     def cold_start(self) -> ColdStart | None:
         """The fallbacks for products with no history. None if there is none, or the scorer does not tell."""
-        has_history = self.scorer.has_history
-        if self.scorer.demand is None or has_history is None or has_history.all():
+        if not needs_cold_start(self.scorer):
             return None
-        return ColdStart(self.scorer, self.constraints, self.categories.to(self.scorer.device))
+        return ColdStart(self.scorer, self.constraints, self.categories)
 
     def to_tensor(self, indices: pl.Series) -> Tensor:
         """Return node ids, or other indices, on the scorer's device."""

@@ -1,5 +1,7 @@
 """Turns a trained model into a forecast, and picks sample lists from it for the report."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 import torch
@@ -7,7 +9,7 @@ import torch
 from good_dist.evaluation.linked_types import find_type_constraints
 from good_dist.families.link_model import LinkModel
 from good_dist.serving.forecast import Forecast
-from good_dist.serving.target_model import TargetModel
+from good_dist.serving.target_models import TargetModels
 from good_dist.tasks.job import Job
 
 # The size of the sample, which is embedded in the report and so must stay small.
@@ -20,20 +22,26 @@ SHOWN_LISTS = 3  # after training
 def make_forecast(model: LinkModel) -> Forecast | None:
     """Return the forecast of next season on the main rank, and None on the others. Every rank calls it."""
     job = model.job
-    task = job.task
     scorers = model.forecast()
+    linked_types = _find_linked_types(model)
+    if not model.book.world.is_main:
+        return None
+    targets = TargetModels(job.task.targets, scorers, linked_types, job.dataset.products)
+    return Forecast(job.dataset.products, targets, job.config.model.name, job.forecast_period)
+
+
+def _find_linked_types(model: LinkModel) -> torch.Tensor:
+    """The pairs of node types that each target links, [targets, T, T], or [1, T, T] if they share them."""
+    job = model.job
+    task = job.task
     # A forecast may rank a pair of types that only a held-out season links, if it has learned or read that.
     has_seen_held_out = task.refit and (job.refit_steps or task.forecast.past)
     seen = task.refit if has_seen_held_out else task.training
-    constraints = [find_type_constraints(job, model.book, target, seen) for target in task.targets]
-    if not model.book.world.is_main:
-        return None
-    categories = torch.from_numpy(job.dataset.products.category_ids)
-    targets = {
-        context: TargetModel(scorer, allowed, categories)
-        for context, scorer, allowed in zip(task.targets, scorers, constraints, strict=True)
-    }
-    return Forecast(job.dataset.products, targets, job.config.model.name, job.forecast_period)
+    is_shared = task.pools or not job.dataset.products.type_ids.any()
+    contexts: Sequence[str | None] = [None] if is_shared else task.targets
+    return torch.stack(
+        [find_type_constraints(job, model.book, context, seen).linked_types for context in contexts]
+    )
 
 
 def sample_recommendations(job: Job, forecast: Forecast) -> pl.DataFrame:
