@@ -5,6 +5,9 @@ import sys
 import click
 
 from good_dist.cli import options
+from good_dist.io.stages import stage
+
+PREPARING = "Reading and preparing the data"
 
 
 @click.command()
@@ -23,7 +26,8 @@ def train(config: str | None, overrides: tuple[str, ...]) -> None:
     from good_dist.reporting.console import make_console
     from good_dist.runs.folder import load_job_config
 
-    job = prepare_job(load_job_config(config, overrides))
+    with stage(PREPARING):
+        job = prepare_job(load_job_config(config, overrides))
     console = make_console()
     terminal.print_dataset(console, job.dataset)
     terminal.print_job(console, job)
@@ -53,7 +57,8 @@ def prepare(config: str | None, overrides: tuple[str, ...]) -> None:
 
     settings = load_job_config(config, overrides)
     # With targets, the task is checked too, and an impossible one fails before pairs are counted.
-    dataset = prepare_job(settings).dataset if settings.task.targets else cache.prepare(settings.data)
+    with stage(PREPARING):
+        dataset = prepare_job(settings).dataset if settings.task.targets else cache.prepare(settings.data)
     console = make_console()
     print_dataset(console, dataset)
     console.print(f"Stored in {dataset.path}")
@@ -72,9 +77,11 @@ def partition(config: str | None, overrides: tuple[str, ...]) -> None:
     from good_dist.runs.folder import load_job_config
     from good_dist.sampling.graph_stores import partition_graph
 
-    job = prepare_job(load_job_config(config, overrides))
+    with stage(PREPARING):
+        job = prepare_job(load_job_config(config, overrides))
     console = make_console()
-    parts = partition_graph(job, job.config.graph.parts, family_of(job.config).towers)
+    with stage("Partitioning the graph", at_once=True):
+        parts = partition_graph(job, job.config.graph.parts, family_of(job.config).towers)
     print_partition(console, parts.partition)
     console.print(f"Stored in {parts.partition.path}")
 

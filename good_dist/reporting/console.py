@@ -1,6 +1,5 @@
 """The console that a job prints to, and tables and progress bars that suit both a terminal and a log file."""
 
-import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -12,16 +11,12 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Table
 from rich.text import Text
 
+from good_dist.io.stages import is_main_rank
 from good_sharding.errors import plain
 
 LOG_INTERVAL_SECONDS = 10  # the least time between lines of progress in a log file
 LOG_WIDTH = 500  # a log file has no edge at which to cut a table
 BAR_WIDTH = 20  # leaves room for the status in 80 columns
-
-
-def _is_main_rank() -> bool:
-    """Whether this process is the main rank, which alone prints. It needs no process group."""
-    return os.environ.get("RANK", "0") == "0"
 
 
 class _PlainConsole(Console):
@@ -34,7 +29,7 @@ class _PlainConsole(Console):
 def make_console() -> Console:
     """A console that takes text literally, with no markup, and is silent on all but the main rank."""
     console = _PlainConsole(
-        quiet=not _is_main_rank(), markup=False, highlight=False, emoji=False, soft_wrap=True
+        quiet=not is_main_rank(), markup=False, highlight=False, emoji=False, soft_wrap=True
     )
     if not console.is_terminal:
         console.width = LOG_WIDTH
