@@ -1,14 +1,15 @@
-"""From a log of baskets to co-purchase graphs."""
+"""From a log's rows to clean baskets, by context and season."""
 
 from dataclasses import replace
 from datetime import date, timedelta
 from typing import cast
 
+import numpy as np
 import polars as pl
 
 from good_dist.config.schema import DataConfig
 from good_dist.datasets import receipts
-from good_dist.datasets.baskets import count_pairs
+from good_dist.datasets.baskets import collect_baskets
 from good_dist.datasets.catalog import drop_excluded, find_catalogued, list_products, read_catalog
 from good_dist.datasets.cleaning import CleaningReport, count, source_columns
 from good_dist.datasets.context_groups import group_contexts, limit_snapshots
@@ -20,7 +21,8 @@ from good_dist.io.tables import read_table
 from good_dist.io.values import by_value, join_float_spellings, parse_signs, parse_times
 from good_sharding.errors import UserError
 from good_sharding.products import Products
-from good_sharding.snapshots import DatasetContents, Metadata, Snapshot
+from good_sharding.snapshot_sets import SnapshotSet
+from good_sharding.snapshots import Baskets, DatasetContents, Metadata
 
 
 class BasketLog(Source):
@@ -86,13 +88,14 @@ def from_baskets(
     contexts = rows["context"].unique().cast(pl.String).sort().to_list()
     rows = _limit_baskets(_number_baskets(rows, ["receipt_id", "time"]), data.max_basket, report)
     returns = _number_baskets(returns, ["receipt_id"])
-    limit_snapshots(rows.select("context", "season").n_unique(), report.source_name)
+    snapshots, baskets = collect_baskets(rows, contexts, len(products))
+    limit_snapshots(len(snapshots), report.source_name)
     report.advice += advise_on_non_products(products.table["item"], rows, data)
 
     metadata = Metadata(
         contexts=contexts,
         seasons=calendar.labels,
-        linked=_linked_snapshots(rows),
+        linked=_linked_snapshots(snapshots, baskets),
         stub=calendar.stub,
         last_day=last_day,
         forecast_dates=calendar.forecast,
@@ -100,12 +103,10 @@ def from_baskets(
     return DatasetContents(
         metadata=metadata,
         products=products,
-        graphs=count_pairs(rows, len(products)),
+        snapshots=snapshots,
+        graphs=baskets,
         notes=report.notes,
-        tables={
-            "baskets": rows.cast({"context": pl.String}),
-            "returns": returns.cast({"context": pl.String}),
-        },
+        tables={"returns": returns.cast({"context": pl.String})},
         catalogued=find_catalogued(products, catalog, data),
         advice=report.advice,
     )
@@ -197,8 +198,7 @@ def _limit_baskets(lines: pl.DataFrame, max_basket: int, report: CleaningReport)
     return lines
 
 
-def _linked_snapshots(lines: pl.DataFrame) -> frozenset[Snapshot]:
+def _linked_snapshots(snapshots: SnapshotSet, baskets: Baskets) -> SnapshotSet:
     """The snapshots that will have an edge, because some basket in them has a second line."""
-    continues_basket = lines["basket"].diff() == 0
-    snapshots = lines.select("context", "season").filter(continues_basket).unique()
-    return frozenset(Snapshot(context, season) for context, season in snapshots.rows())
+    has_pair = np.diff(baskets.incidence.indptr) > 1
+    return snapshots.subset(np.bincount(baskets.snapshot_index, has_pair) > 0)

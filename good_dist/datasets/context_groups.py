@@ -10,9 +10,9 @@ from good_dist.io.values import by_value
 from good_sharding.errors import UserError, listing
 
 EVERY_OTHER = "*"  # in a group, it stands for all values that no group lists
-# Each snapshot is a folder of files. More than these usually mean that the wrong column was named.
-MAX_CONTEXTS = 1000
-MAX_SNAPSHOTS = 50_000
+# More than these usually mean that the wrong column was named.
+MAX_CONTEXTS = 20_000
+MAX_SNAPSHOTS = 1_000_000
 
 
 def group_contexts(

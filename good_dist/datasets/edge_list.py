@@ -1,10 +1,6 @@
 """From an edge list to graphs: directed or not, with seasons or with a split."""
 
-from collections.abc import Iterator
-
-import numpy as np
 import polars as pl
-from scipy.sparse import csr_array
 
 from good_dist.config.schema import DataConfig
 from good_dist.datasets.catalog import drop_excluded, find_catalogued, list_products, read_catalog
@@ -17,7 +13,8 @@ from good_dist.datasets.splitting import parse_splits, split_links
 from good_dist.io.tables import read_table
 from good_dist.io.values import join_float_spellings, parse_numbers
 from good_sharding.errors import UserError
-from good_sharding.snapshots import TEST, TRAIN, VALIDATION, WHOLE, DatasetContents, Graph, Metadata, Snapshot
+from good_sharding.snapshot_sets import STATIC_SEASONS, SnapshotSet
+from good_sharding.snapshots import TEST, TRAIN, VALIDATION, WHOLE, DatasetContents, Edges, Metadata
 
 _IS_STATIC = pl.col("season").is_null()
 _OPTIONAL_COLUMNS = {"season": None, "weight": "1", "split": None}  # each with its value where it is absent
@@ -30,6 +27,10 @@ class EdgeList(Source):
         for setting in ("since", "until", "season_start", "max_basket_span"):
             if getattr(data, setting):
                 raise UserError(f"data.{setting} needs dated rows, and an edge list has none.")
+
+    def fingerprint_values(self, data: DataConfig) -> list[object]:
+        # The families differ in their default for `max_basket`, which does nothing here.
+        return super().fingerprint_values(data.model_copy(update={"max_basket": DataConfig().max_basket}))
 
     def read(self, data: DataConfig) -> DatasetContents:
         report = CleaningReport(data.source)
@@ -48,21 +49,23 @@ class EdgeList(Source):
 
         links = _merge_repeats(rows, data.directed, report)
         seasons = order_seasons(links["season"].drop_nulls().unique().sort().to_list(), report.source_name)
-        links_by_snapshot = _group_by_snapshot(links, seasons, data, report)
-        limit_snapshots(len(links_by_snapshot), report.source_name)
+        contexts = links["context"].unique().sort().to_list()
+        snapshots, edges = _collect_edges(_number_seasons(links, seasons, data, report), contexts, data.directed)
+        limit_snapshots(len(snapshots), report.source_name)
         report.advice += advise_on_non_products(products.table["item"], None, data)
 
         metadata = Metadata(
-            contexts=links["context"].unique().sort().to_list(),
+            contexts=contexts,
             seasons=seasons,
-            linked=frozenset(links_by_snapshot),
+            linked=snapshots,
             directed=data.directed,
             given_split=links["split"].count() > 0,  # only static links have kept theirs
         )
         return DatasetContents(
             metadata=metadata,
             products=products,
-            graphs=_graphs(links_by_snapshot, len(products), data.directed),
+            snapshots=snapshots,
+            graphs=[edges],
             notes=report.notes,
             tables={},
             catalogued=find_catalogued(products, catalog, data),
@@ -126,28 +129,26 @@ def _merge_repeats(rows: pl.DataFrame, directed: bool, report: CleaningReport) -
     return links
 
 
-def _group_by_snapshot(
+def _number_seasons(
     links: pl.DataFrame, seasons: list[str], data: DataConfig, report: CleaningReport
-) -> dict[Snapshot, pl.DataFrame]:
-    """The links of each snapshot. A static link is in two: its split's, and its whole context's."""
-    season_index = pl.col("season").replace_strict(seasons, range(len(seasons)), return_dtype=pl.Int32)
+) -> pl.DataFrame:
+    """The links with their seasons as numbers. A static link comes twice: in its split, and in the whole."""
+    season_number = pl.col("season").replace_strict(seasons, range(len(seasons)), return_dtype=pl.Int32)
+    split_number = pl.col("split").cast(pl.String).replace_strict(STATIC_SEASONS, return_dtype=pl.Int32)
     static_links = links.filter(_IS_STATIC)
     tables = [
-        links.filter(~_IS_STATIC).with_columns(season=season_index),
-        split_links(static_links, data, report).with_columns(season="split"),
-        static_links.with_columns(season=pl.lit(WHOLE)),
+        links.filter(~_IS_STATIC).with_columns(season=season_number),
+        split_links(static_links, data, report).with_columns(season=split_number),
+        static_links.with_columns(season=pl.lit(STATIC_SEASONS[WHOLE], pl.Int32)),
     ]
-    links_by_snapshot = {}
-    for table in tables:
-        groups = table.sort("context", "season").partition_by("context", "season", as_dict=True)
-        for (context, season), group in groups.items():
-            links_by_snapshot[Snapshot(context, season)] = group
-    return links_by_snapshot
+    return pl.concat(table.drop("split") for table in tables)
 
 
-def _graphs(links_by_snapshot: dict[Snapshot, pl.DataFrame], nodes: int, directed: bool) -> Iterator[Graph]:
-    for snapshot, links in links_by_snapshot.items():
-        weights = links["weight"].to_numpy().astype(np.float32)
-        endpoints = (links["src"].to_numpy(), links["dst"].to_numpy())
-        adjacency = csr_array((weights, endpoints), shape=(nodes, nodes))
-        yield Graph(snapshot, adjacency if directed else adjacency + adjacency.T)
+def _collect_edges(links: pl.DataFrame, contexts: list[str], directed: bool) -> tuple[SnapshotSet, Edges]:
+    """The snapshots and the edges of distinct `context,season,src,dst,weight` links."""
+    links = links.cast({"context": pl.Enum(contexts), "weight": pl.Float32})
+    if not directed:
+        links = pl.concat([links, links.with_columns(src="dst", dst="src")])
+    links = links.sort("context", "season", "src", "dst")
+    snapshots, positions = SnapshotSet.of_rows(contexts, links)
+    return snapshots, Edges(positions, *(links[name].to_numpy() for name in ("src", "dst", "weight")))

@@ -17,7 +17,8 @@ from good_dist.config.schema import DataConfig, SyntheticConfig
 from good_dist.datasets.source_interface import Source
 from good_sharding.errors import UserError
 from good_sharding.products import Products
-from good_sharding.snapshots import DatasetContents, Graph, Metadata, Snapshot
+from good_sharding.snapshot_sets import SnapshotSet
+from good_sharding.snapshots import DatasetContents, Edges, Metadata, Snapshot
 
 POPULARITY_EXPONENT = 0.6  # popularity falls as rank^-0.6, so degrees have a tail of exponent 1 + 1/0.6
 WITHIN_COMMUNITY = 0.8  # the probability that a pair's second node is drawn from the first one's community
@@ -88,16 +89,17 @@ class SyntheticGraph:
         """The dataset, with its edges spread evenly over the snapshots."""
         contexts = _context_names(self.settings)
         seasons = range(self.settings.seasons)
-        snapshots = [Snapshot(context, season) for context in contexts for season in seasons]
+        snapshots = SnapshotSet(contexts, *np.divmod(np.arange(len(contexts) * len(seasons)), len(seasons)))
         edges, remainder = divmod(self.settings.edges, len(snapshots))
         graphs = (
-            self._graph(snapshot, edges + 1 if index < remainder else edges)
-            for index, snapshot in enumerate(snapshots)
+            self._edges(snapshot, position, edges + 1 if position < remainder else edges)
+            for position, snapshot in enumerate(snapshots)
         )
         returns = pl.concat(self._returns(snapshot, edges // EDGES_PER_RETURN) for snapshot in snapshots)
         return DatasetContents(
-            metadata=Metadata(contexts, [str(season + 1) for season in seasons], frozenset(snapshots)),
+            metadata=Metadata(contexts, [str(season + 1) for season in seasons], snapshots),
             products=self._products(),
+            snapshots=snapshots,
             graphs=graphs,
             notes=[],
             tables={"returns": returns},
@@ -125,7 +127,7 @@ class SyntheticGraph:
         no_aliases = pl.DataFrame(schema={"alias": pl.String, "item": pl.String})
         return Products(pl.DataFrame({"item": self.items, "name": names, "type": types}), no_aliases)
 
-    def _graph(self, snapshot: Snapshot, edges: int) -> Graph:
+    def _edges(self, snapshot: Snapshot, position: int, edges: int) -> Edges:
         """Draw pairs until `edges` of them differ. A pair's weight is the number of times that it came up."""
         nodes = self.settings.nodes
         random = self._random(_stream_name(snapshot))
@@ -161,7 +163,8 @@ class SyntheticGraph:
         pair_codes = pair_codes[: last_draw + 1]
         ones = np.ones(len(pair_codes), np.float32)
         upper_triangle = csr_array((ones, np.divmod(pair_codes, nodes)), shape=(nodes, nodes))
-        return Graph(snapshot, upper_triangle + upper_triangle.T)
+        cells = (upper_triangle + upper_triangle.T).tocoo()
+        return Edges(np.full(cells.nnz, position, np.int32), cells.row, cells.col, cells.data)
 
     def _returns(self, snapshot: Snapshot, pairs: int) -> pl.DataFrame:
         """Baskets of two popular products that were sent back together, whatever their communities."""

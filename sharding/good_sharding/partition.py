@@ -11,7 +11,8 @@ from scipy.sparse import csr_array
 from good_sharding.dgl_compat import load_dgl, silenced
 from good_sharding.digests import fingerprint
 from good_sharding.formats import PARTITION
-from good_sharding.snapshots import Dataset, Snapshot, drop_diagonal
+from good_sharding.snapshots import Dataset, Snapshot
+from good_sharding.sparse_rows import drop_diagonal
 
 
 class Partition:
@@ -32,7 +33,8 @@ def partition(dataset: Dataset, snapshots: Sequence[Snapshot], parts: int, metho
     folder = dataset.path.with_name(f"{dataset.path.name}.parts") / cache_key
 
     def build() -> None:
-        union = drop_diagonal(dataset.rows(snapshots, np.arange(dataset.nodes)))  # METIS takes no self-loops
+        node_ids = np.arange(dataset.nodes)
+        union = drop_diagonal(dataset.rows(snapshots, node_ids), node_ids)  # METIS takes no self-loops
         suits_metis = union.nnz > 0 and 1 < parts < dataset.nodes
         assign_owners = METHODS[method if suits_metis else "random"]
         owners = assign_owners(union, parts).astype(np.int32)

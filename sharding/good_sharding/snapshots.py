@@ -1,53 +1,60 @@
 """A stored dataset: one weighted graph, called a snapshot, for each context and season.
 
-Each snapshot is a CSR matrix in `.npy` files; a directed one is stored with its transpose. The files are
-memory-mapped for the length of one call, so a reader pays only for the rows that it asks for.
+All snapshots share a few files, which hold a log's baskets or an edge list's edges. A call reads only the
+snapshots that it names, and derives only the rows of their matrices that it asks for.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from good_sharding.csr_files import find_entries, map_array, map_csr, row_lengths, row_sums, write_csr
+from good_sharding.basket_files import BasketFiles, write_baskets
+from good_sharding.edge_files import EdgeFiles, write_edges
 from good_sharding.formats import DATASET
+from good_sharding.graph_files import Baskets, Direction, Edges, GraphFiles, Positions
 from good_sharding.periods import Period, format_day, parse_day
 from good_sharding.products import Products
 from good_sharding.publish import Draft
+from good_sharding.snapshot_folders import SnapshotFolders
+from good_sharding.snapshot_sets import (
+    SPLITS,
+    TEST,
+    TRAIN,
+    VALIDATION,
+    WHOLE,
+    Snapshot,
+    SnapshotMapping,
+    SnapshotSet,
+)
+from good_sharding.sparse_rows import keep_heaviest, sort_columns, stack_rows
 
-# A static context has no seasons. In their place it has a snapshot for each split, and one of all its edges.
-TRAIN = "train"
-VALIDATION = "validation"
-TEST = "test"
-SPLITS = (TRAIN, VALIDATION, TEST)
-WHOLE = "all"
-
-Direction = Literal["out", "in", "both"]  # which of a node's edges are meant; undirected, all are the same
+__all__ = [
+    "ALWAYS_KNOWN",
+    "SPLITS",
+    "TEST",
+    "TRAIN",
+    "VALIDATION",
+    "WHOLE",
+    "Baskets",
+    "Dataset",
+    "DatasetContents",
+    "Direction",
+    "Edges",
+    "Metadata",
+    "Snapshot",
+    "SnapshotStats",
+    "write_dataset",
+]
 
 ALWAYS_KNOWN = -1  # in place of a product's first season: earlier than every season
-
-
-class Snapshot(NamedTuple):
-    """The name of one graph of a dataset."""
-
-    context: str
-    season: int | str  # counted from 0; in a static context, a split or `WHOLE`
-
-    def to_json(self) -> dict[str, Any]:
-        """The fields under their stored names."""
-        return {"context": self.context, "season": self.season}
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        """Read what `to_json` wrote, and ignore any other fields."""
-        return cls(context=stored["context"], season=stored["season"])
 
 
 @dataclass(frozen=True)
@@ -60,15 +67,6 @@ class SnapshotStats:
     sales: float = 0.0  # the sum of `Dataset.sales`
     weight: float = 0.0  # the sum of the weighted out-degrees, in which an undirected edge counts twice
 
-    def to_json(self) -> dict[str, Any]:
-        """The fields under their stored names."""
-        return {"baskets": self.baskets, "products": self.products, "edges": self.edges}
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        """Read what `to_json` wrote, and ignore any other fields."""
-        return cls(baskets=stored["baskets"], products=stored["products"], edges=stored["edges"])
-
 
 @dataclass(frozen=True)
 class Metadata:
@@ -76,7 +74,7 @@ class Metadata:
 
     contexts: list[str]
     seasons: list[str]  # labels, oldest first
-    linked: frozenset[Snapshot]  # the snapshots that have an edge
+    linked: SnapshotSet | frozenset[Snapshot]  # the snapshots that have an edge
     stub: bool = False  # the last season has only begun
     directed: bool = False
     given_split: bool = False  # the user chose the splits, so no model may read the held-out ones
@@ -112,7 +110,7 @@ class Metadata:
         }
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any], linked: frozenset[Snapshot]) -> Self:
+    def from_json(cls, stored: Mapping[str, Any], linked: SnapshotSet) -> Self:
         """Read what `to_json` wrote. The manifests of earlier releases have no dates."""
         return cls(
             contexts=stored["contexts"],
@@ -127,53 +125,19 @@ class Metadata:
 
 
 @dataclass(frozen=True)
-class Graph:
-    """The edges and sales of one snapshot, ready to be stored."""
-
-    snapshot: Snapshot
-    adjacency: csr_array  # [N, N]; if undirected, symmetric with nothing on the diagonal
-    sales: NDArray[Any] | None = None  # [N] baskets that hold each product; an edge list has none
-    baskets: int | None = None
-
-
-@dataclass(frozen=True)
 class DatasetContents:
-    """All that goes into a dataset. `graphs` is lazy, so that few snapshots are in memory at a time."""
+    """All that goes into a dataset."""
 
     metadata: Metadata
     products: Products
-    graphs: Iterable[Graph]
+    snapshots: SnapshotSet  # those that have a basket or an edge
+    # A log's baskets, or an edge list's edges, which may come lazily, a few whole snapshots at a time.
+    # Their `snapshot_index` is a position in `snapshots`.
+    graphs: Baskets | Iterable[Edges]
     notes: list[str]  # what was dropped and why
-    tables: dict[str, pl.DataFrame]  # dated rows, such as `baskets` and `returns`
+    tables: dict[str, pl.DataFrame]  # other dated rows, such as `returns`
     catalogued: NDArray[np.bool_] | None = None  # [N]: the products that the user's catalogue lists
     advice: list[str] = field(default_factory=list)  # what the user should act on
-
-
-class Baskets(NamedTuple):
-    """The B baskets of some snapshots, in the order of the snapshots."""
-
-    snapshot_index: NDArray[np.int32]  # [B]: among the snapshots that were asked for, ascending
-    times: NDArray[np.datetime64]  # [B]
-    pair_weights: NDArray[np.float32]  # [B]: what each pair of the basket adds to its edge's weight
-    incidence: csr_array  # [B, N] of ones, with ascending columns
-
-
-class Edges(NamedTuple):
-    """The E edges of some snapshots, sorted by snapshot, src and dst. Undirected ones stand both ways."""
-
-    snapshot_index: NDArray[np.int32]  # [E]: among the snapshots that were asked for
-    src: NDArray[np.int32]
-    dst: NDArray[np.int32]
-    weights: NDArray[np.float32]
-
-
-def drop_diagonal(matrix: csr_array) -> csr_array:
-    """Remove a square matrix's self-loops in place, and return it."""
-    matrix.sort_indices()
-    _, loops = find_entries(matrix, *np.diag_indices(matrix.shape[0]))
-    matrix.data[loops] = 0
-    matrix.eliminate_zeros()
-    return matrix
 
 
 def write_dataset(draft: Draft, contents: DatasetContents) -> None:
@@ -183,34 +147,27 @@ def write_dataset(draft: Draft, contents: DatasetContents) -> None:
         table.write_parquet(draft.path / f"{name}.parquet")
     if contents.catalogued is not None:
         np.save(draft.path / "catalogued.npy", contents.catalogued)
-    snapshots = []
-    for graph in contents.graphs:
-        stats = _write_graph(draft.path, contents.metadata, graph)
-        snapshots.append(graph.snapshot.to_json() | stats.to_json())
+
+    snapshots = contents.snapshots
+    nodes = len(contents.products)
+    tables = list(contents.tables)
+    if isinstance(contents.graphs, Baskets):
+        stats = write_baskets(draft.path, contents.graphs, len(snapshots))
+        has_counts = True
+        tables.insert(0, "baskets")
+    else:
+        directed = contents.metadata.directed
+        stats, has_counts = write_edges(draft.path, contents.graphs, len(snapshots), nodes, directed)
+    names = {"context": snapshots.context_ids.astype(np.int32), "season": snapshots.seasons.astype(np.int32)}
+    pl.DataFrame(names | stats).write_parquet(draft.path / "snapshots.parquet")
     draft.facts.update(
         contents.metadata.to_json(),
-        nodes=len(contents.products),
+        nodes=nodes,
+        has_counts=has_counts,
         notes=contents.notes,
         advice=contents.advice,
-        tables=list(contents.tables),
-        snapshots=snapshots,
+        tables=tables,
     )
-
-
-def _snapshot_folder(root: Path, metadata: Metadata, snapshot: Snapshot) -> Path:
-    """A context goes by its index, as its name may be no valid file name."""
-    return root / "snapshots" / f"{metadata.contexts.index(snapshot.context)}-{snapshot.season}"
-
-
-def _write_graph(root: Path, metadata: Metadata, graph: Graph) -> SnapshotStats:
-    folder = _snapshot_folder(root, metadata, graph.snapshot)
-    weighted_degrees = write_csr(folder / "out", graph.adjacency)
-    if metadata.directed:
-        weighted_degrees += write_csr(folder / "in", graph.adjacency.T.tocsr())
-    sales = weighted_degrees if graph.sales is None else graph.sales
-    np.save(folder / "sales.npy", sales.astype(np.float32))
-    edges = graph.adjacency.nnz if metadata.directed else graph.adjacency.nnz // 2
-    return SnapshotStats(baskets=graph.baskets, products=int(np.count_nonzero(sales)), edges=edges)
 
 
 class Dataset:
@@ -223,16 +180,23 @@ class Dataset:
         self.notes: list[str] = manifest["notes"]
         self.advice: list[str] = manifest.get("advice", [])
         self.tables: list[str] = manifest["tables"]
-        self.stats = {
-            Snapshot.from_json(entry): SnapshotStats.from_json(entry) for entry in manifest["snapshots"]
-        }
-        linked = frozenset(snapshot for snapshot, stats in self.stats.items() if stats.edges)
-        self.metadata = Metadata.from_json(manifest, linked)
-        for snapshot, stats in self.stats.items():
-            weight = float(self.degrees([snapshot], "out", weighted=True).sum())
-            self.stats[snapshot] = replace(
-                stats, sales=float(self.total_sales([snapshot]).sum()), weight=weight
-            )
+        self._has_counts: bool | None = manifest.get("has_counts")
+
+        self._files: GraphFiles
+        if "snapshots" in manifest:
+            self._files = folders = SnapshotFolders(path, manifest)
+            self.snapshots = folders.snapshots
+            self._stats = folders.read_stats()
+        else:
+            table = pl.read_parquet(path / "snapshots.parquet", glob=False)
+            self._stats = {column.name: column.to_numpy() for column in table}
+            context_ids = self._stats.pop("context")
+            self.snapshots = SnapshotSet(manifest["contexts"], context_ids, self._stats.pop("season"))
+            if self.has_baskets:
+                self._files = BasketFiles(path, self.nodes, self._stats)
+            else:
+                self._files = EdgeFiles(path, self.nodes, self._stats, manifest["directed"])
+        self.metadata = Metadata.from_json(manifest, self.snapshots.subset(self._stats["edges"] > 0))
 
     @cached_property
     def products(self) -> Products:
@@ -240,9 +204,22 @@ class Dataset:
         return Products.load(self.path)
 
     @property
-    def edge_counts(self) -> dict[Snapshot, int]:
+    def stats(self) -> Mapping[Snapshot, SnapshotStats]:
+        """The size of each snapshot. `stats_column` is faster for many."""
+        return SnapshotMapping(self.snapshots, self._stats_at)
+
+    def stats_column(self, name: str, snapshots: Iterable[Snapshot] | None = None) -> NDArray[Any]:
+        """One field of `SnapshotStats` for these snapshots, or for all. What does not exist is 0."""
+        column = self._stats[name] if name != "baskets" or self.has_baskets else 0 * self._stats["edges"]
+        if snapshots is None:
+            return column
+        positions = self.snapshots.positions(snapshots)
+        return np.where(positions >= 0, column[positions], 0)
+
+    @property
+    def edge_counts(self) -> Mapping[Snapshot, int]:
         """The number of edges in each snapshot."""
-        return {snapshot: stats.edges for snapshot, stats in self.stats.items()}
+        return SnapshotMapping(self.snapshots, self._stats["edges"].item)
 
     @property
     def has_baskets(self) -> bool:
@@ -252,89 +229,97 @@ class Dataset:
     @cached_property
     def has_counts(self) -> bool:
         """Whether the weights of edges say how often: in a log of baskets, or in a list that has weights."""
-        if self.has_baskets:
-            return True
-        return any(
+        if self._has_counts is not None:
+            return self._has_counts
+        return self.has_baskets or any(
             (self.degrees([snapshot], weighted=True) != self.degrees([snapshot])).any()
             for snapshot in self.metadata.linked
         )
 
     def table(self, name: str) -> pl.LazyFrame:
-        """Scan one of the dated tables that `tables` names, such as `baskets`."""
-        return pl.scan_parquet(self.path / f"{name}.parquet", glob=False)
+        """Scan one of the dated tables that `tables` names: `context,season,basket,node_id[,time]`.
 
-    def baskets(self, snapshots: Sequence[Snapshot]) -> Baskets:
+        The table `baskets` is made from the whole log. The method `baskets` reads only some snapshots.
+        """
+        if name != "baskets":
+            return pl.scan_parquet(self.path / f"{name}.parquet", glob=False)
+        snapshots = self.snapshots
+        baskets = self._files.baskets(np.arange(len(snapshots)))
+        lines = baskets.incidence.tocoo()
+        positions = baskets.snapshot_index[lines.row]
+        columns = {
+            "context": pl.Series(snapshots.contexts).gather(snapshots.context_ids[positions]),
+            "season": snapshots.seasons[positions].astype(np.int32),
+            "basket": lines.row.astype(np.uint32),
+            "node_id": lines.col,
+            "time": baskets.times[lines.row],
+        }
+        return pl.LazyFrame(columns)
+
+    def baskets(self, snapshots: Iterable[Snapshot]) -> Baskets:
         """The baskets of these snapshots of a log."""
-        wanted = pl.LazyFrame(list(snapshots), {"context": pl.String, "season": pl.Int32}, orient="row")
-        lines = (
-            self.table("baskets")
-            .join(wanted.with_row_index("snapshot"), ["context", "season"], maintain_order="left")
-            .select("snapshot", "basket", "node_id", "time")
-            .sort("snapshot", maintain_order=True)
-            .collect()
-        )
-        basket = lines["basket"].rle_id().cast(pl.Int32).to_numpy()
-        first_lines = np.flatnonzero(np.diff(basket, prepend=-1))
-        indptr = np.append(first_lines, len(lines)).astype(np.int32)
-        incidence = csr_array(
-            (np.ones(len(lines), np.float32), lines["node_id"].to_numpy().copy(), indptr),
-            shape=(len(first_lines), self.nodes),
-        )
-        return Baskets(
-            snapshot_index=lines["snapshot"].cast(pl.Int32).to_numpy()[first_lines],
-            times=lines["time"].to_numpy()[first_lines],
-            pair_weights=np.ones(len(first_lines), np.float32),
-            incidence=incidence,
-        )
+        indices, positions = self._find(snapshots)
+        baskets = self._files.baskets(positions)
+        return baskets._replace(snapshot_index=indices[baskets.snapshot_index])
 
-    def edges(self, snapshots: Sequence[Snapshot]) -> Edges:
-        """The edges of these snapshots of an edge list."""
-        matrices = [self.rows([snapshot], np.arange(self.nodes), "out").tocoo() for snapshot in snapshots]
-        return Edges(
-            snapshot_index=np.repeat(np.arange(len(matrices), dtype=np.int32), [m.nnz for m in matrices]),
-            src=np.concatenate([np.empty(0, np.int32), *(matrix.row for matrix in matrices)], dtype=np.int32),
-            dst=np.concatenate([np.empty(0, np.int32), *(matrix.col for matrix in matrices)], dtype=np.int32),
-            weights=np.concatenate([np.empty(0, np.float32), *(matrix.data for matrix in matrices)]),
-        )
+    def edges(self, snapshots: Iterable[Snapshot]) -> Edges:
+        """The edges of these snapshots of an edge list. Those of a log are derived, one snapshot at a time."""
+        indices, positions = self._find(snapshots)
+        edges = self._files.edges(positions)
+        return edges._replace(snapshot_index=indices[edges.snapshot_index])
 
     def rows(
-        self, snapshots: Iterable[Snapshot], node_ids: NDArray[Any], direction: Direction = "both"
+        self,
+        snapshots: Iterable[Snapshot],
+        node_ids: NDArray[Any],
+        direction: Direction = "both",
+        max_neighbours: int | None = None,
     ) -> csr_array:
-        """The adjacency rows [len(node_ids), N] of `node_ids`, summed over `snapshots`. Columns ascend."""
-        return self._sum_rows(self._matrix_folders(snapshots, direction), node_ids)
+        """The adjacency rows [len(node_ids), N] of `node_ids`, summed over `snapshots`. Columns ascend.
+
+        With `max_neighbours`, a row keeps only that many of its heaviest edges, and ties go to lower node
+        ids. A log's rows are then pruned block by block, so that they are never all held.
+        """
+        blocks = self.row_blocks(snapshots, node_ids, direction)
+        if max_neighbours is None:
+            return stack_rows(map(sort_columns, blocks))
+        return stack_rows(keep_heaviest(block, max_neighbours) for block in blocks)
+
+    def row_blocks(
+        self, snapshots: Iterable[Snapshot], node_ids: NDArray[Any], direction: Direction = "both"
+    ) -> Iterator[csr_array]:
+        """The same rows as `rows` in consecutive blocks, whose columns may be in any order."""
+        _, positions = self._find(snapshots)
+        if not len(positions):
+            return iter([csr_array((len(node_ids), self.nodes), dtype=np.float32)])
+        return self._files.row_blocks(positions, np.asarray(node_ids), direction)
 
     def weights(
         self, snapshots: Iterable[Snapshot], src: NDArray[Any], dst: NDArray[Any]
     ) -> NDArray[np.float32]:
         """The weight [P] of each pair (src, dst), summed over both directions and over `snapshots`."""
-        order = np.lexsort((dst, src))  # so that the files are read from front to back
-        sorted_src = src[order]
-        sorted_dst = dst[order]
+        _, positions = self._find(snapshots)
         weights = np.zeros(len(src), np.float32)
-        for folder in self._matrix_folders(snapshots, "both"):
-            matrix = map_csr(folder, self.nodes)
-            pairs, entries = find_entries(matrix, sorted_src, sorted_dst)
-            weights[order[pairs]] += matrix.data[entries]
+        if len(positions):
+            order = np.argsort(src.astype(np.int64) * self.nodes + dst)  # to read from front to back
+            weights[order] = self._files.weights(positions, src[order], dst[order])
         return weights
 
     def degrees(
         self, snapshots: Iterable[Snapshot], direction: Direction = "both", weighted: bool = False
     ) -> NDArray[np.float64]:
         """Each node's number of edges, or their weight, summed over `snapshots`, as [N]."""
-        degrees = np.zeros(self.nodes)
-        for folder in self._matrix_folders(snapshots, direction):
-            degrees += row_sums(folder) if weighted else row_lengths(folder)
-        return degrees
+        _, positions = self._find(snapshots)
+        return self._files.degrees(positions, direction, weighted)
 
     def sales(self, snapshot: Snapshot) -> NDArray[Any]:
         """The number of baskets that hold each product, as [N]. For an edge list, its weighted degree."""
-        if snapshot not in self.stats:
-            return np.zeros(self.nodes, np.float32)
-        return np.array(map_array(_snapshot_folder(self.path, self.metadata, snapshot) / "sales.npy"))
+        return self.total_sales([snapshot]).astype(np.float32)
 
     def total_sales(self, snapshots: Iterable[Snapshot]) -> NDArray[np.float64]:
         """The sum [N] of `sales` over these snapshots."""
-        return sum(map(self.sales, snapshots), np.zeros(self.nodes))
+        _, positions = self._find(snapshots)
+        return self._files.sales(positions)
 
     def known_products(self, season: int) -> NDArray[np.bool_]:
         """A mask [N] of the products that exist by the end of `season`.
@@ -344,37 +329,23 @@ class Dataset:
         return self._first_seasons <= season
 
     @cached_property
-    def _first_seasons(self) -> NDArray[np.int64]:
+    def _first_seasons(self) -> NDArray[np.int16]:
         """The season [N] of each product's first sale. Static contexts and the catalogue precede them all."""
-        first_seasons = np.full(self.nodes, len(self.metadata.seasons))
-        for snapshot in self.stats:
-            season = snapshot.season if isinstance(snapshot.season, int) else ALWAYS_KNOWN
-            is_sold = self.sales(snapshot) > 0
-            first_seasons[is_sold & (season < first_seasons)] = season
+        first_seasons = np.full(self.nodes, len(self.metadata.seasons), np.int16)
+        seasons = self.snapshots.seasons.clip(min=ALWAYS_KNOWN)
+        for season in np.unique(seasons)[::-1]:
+            first_seasons[self._files.sales(np.flatnonzero(seasons == season)) > 0] = season
         catalogued = self.path / "catalogued.npy"
         if catalogued.exists():
             first_seasons[np.load(catalogued)] = ALWAYS_KNOWN
         return first_seasons
 
-    def _sum_rows(self, folders: list[Path], node_ids: NDArray[Any]) -> csr_array:
-        """Add the matrices' rows by halves, or hundreds of small snapshots would each copy the whole sum."""
-        if not folders:
-            return csr_array((len(node_ids), self.nodes), dtype=np.float32)
-        if len(folders) == 1:
-            return map_csr(folders[0], self.nodes)[node_ids]
-        return self._sum_rows(folders[::2], node_ids) + self._sum_rows(folders[1::2], node_ids)
+    def _find(self, snapshots: Iterable[Snapshot]) -> tuple[NDArray[np.int32], Positions]:
+        """The indices into `snapshots` of those that are stored, and their positions."""
+        positions = self.snapshots.positions(snapshots)
+        indices = np.flatnonzero(positions >= 0)
+        return indices.astype(np.int32), positions[indices]
 
-    def _matrix_folders(self, snapshots: Iterable[Snapshot], direction: Direction) -> list[Path]:
-        """The folders of the matrices whose sum holds these snapshots' edges in this direction."""
-        if not self.metadata.directed:
-            stored_directions = ["out"]
-        elif direction == "both":
-            stored_directions = ["out", "in"]
-        else:
-            stored_directions = [direction]
-        folders = []
-        for snapshot in snapshots:
-            if snapshot in self.metadata.linked:
-                folder = _snapshot_folder(self.path, self.metadata, snapshot)
-                folders += [folder / name for name in stored_directions]
-        return folders
+    def _stats_at(self, position: int) -> SnapshotStats:
+        fields = {name: column.item(position) for name, column in self._stats.items()}
+        return SnapshotStats(**{"baskets": None} | fields)
