@@ -50,7 +50,9 @@ class EdgeList(Source):
         links = _merge_repeats(rows, data.directed, report)
         seasons = order_seasons(links["season"].drop_nulls().unique().sort().to_list(), report.source_name)
         contexts = links["context"].unique().sort().to_list()
-        snapshots, edges = _collect_edges(_number_seasons(links, seasons, data, report), contexts, data.directed)
+        snapshots, edges = _collect_edges(
+            _number_seasons(links, seasons, data, report), contexts, data.directed
+        )
         limit_snapshots(len(snapshots), report.source_name)
         report.advice += advise_on_non_products(products.table["item"], None, data)
 
@@ -133,15 +135,15 @@ def _number_seasons(
     links: pl.DataFrame, seasons: list[str], data: DataConfig, report: CleaningReport
 ) -> pl.DataFrame:
     """The links with their seasons as numbers. A static link comes twice: in its split, and in the whole."""
-    season_number = pl.col("season").replace_strict(seasons, range(len(seasons)), return_dtype=pl.Int32)
-    split_number = pl.col("split").cast(pl.String).replace_strict(STATIC_SEASONS, return_dtype=pl.Int32)
+    season_number = pl.col("season").replace_strict(seasons, range(len(seasons)))
+    split_number = pl.col("split").cast(pl.String).replace_strict(STATIC_SEASONS)
     static_links = links.filter(_IS_STATIC)
     tables = [
         links.filter(~_IS_STATIC).with_columns(season=season_number),
         split_links(static_links, data, report).with_columns(season=split_number),
-        static_links.with_columns(season=pl.lit(STATIC_SEASONS[WHOLE], pl.Int32)),
+        static_links.with_columns(season=pl.lit(STATIC_SEASONS[WHOLE])),
     ]
-    return pl.concat(table.drop("split") for table in tables)
+    return pl.concat(table.drop("split").cast({"season": pl.Int32}) for table in tables)
 
 
 def _collect_edges(links: pl.DataFrame, contexts: list[str], directed: bool) -> tuple[SnapshotSet, Edges]:

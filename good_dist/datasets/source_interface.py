@@ -25,7 +25,7 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, data: DataConfig) -> DatasetContents:
-        """All that goes into the dataset. Edges that are slow to make should be lazy, to refuse a task early."""
+        """All that goes into the dataset. Lazy edges let a task be refused before they are made."""
 
     def check_settings(self, data: DataConfig) -> None:
         """Raise a `UserError` for a setting that this source would ignore."""

@@ -119,7 +119,9 @@ class BasketFiles(GraphFiles):
                 np.add.at(degrees, self._lines(block), values)
             else:
                 ranges = _ranges(self._first_sold, block)
-                np.add.at(degrees, self._sold_ids.read(*ranges), self._sold_degrees.read(*ranges).astype(float))
+                np.add.at(
+                    degrees, self._sold_ids.read(*ranges), self._sold_degrees.read(*ranges).astype(float)
+                )
         return degrees
 
     def sales(self, positions: Positions) -> NDArray[np.float64]:

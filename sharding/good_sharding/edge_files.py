@@ -91,7 +91,9 @@ class EdgeFiles(GraphFiles):
         self._directed = directed
         self._offsets = offsets_of(stats["edges"] if directed else 2 * stats["edges"])  # [S + 1]
         self._matrices = {
-            direction: _Matrices(*(ArrayFile(folder / direction / f"{name}.npy") for name in _Matrices._fields))
+            direction: _Matrices(
+                *(ArrayFile(folder / direction / f"{name}.npy") for name in _Matrices._fields)
+            )
             for direction in stored_directions(directed, "both")
         }
 
@@ -99,7 +101,9 @@ class EdgeFiles(GraphFiles):
         starts, stops = self._ranges(positions)
         src, dst, weights = (file.read(starts, stops) for file in self._matrices["out"])
         snapshot_index = np.repeat(np.arange(len(positions), dtype=np.int32), stops - starts)
-        return Edges(snapshot_index, src.astype(np.int32, copy=False), dst.astype(np.int32, copy=False), weights)
+        return Edges(
+            snapshot_index, src.astype(np.int32, copy=False), dst.astype(np.int32, copy=False), weights
+        )
 
     def row_blocks(
         self, positions: Positions, node_ids: NDArray[Any], direction: Direction
@@ -167,7 +171,9 @@ class EdgeFiles(GraphFiles):
             entries = concatenate_ranges(starts[block], stops[block])
             columns = matrices.columns.map()[entries].astype(np.int32, copy=False)
             indptr = offsets_of(stops[block] - starts[block])
-            return csr_array((matrices.weights.map()[entries], columns, indptr), (len(indptr) - 1, self.nodes))
+            return csr_array(
+                (matrices.weights.map()[entries], columns, indptr), (len(indptr) - 1, self.nodes)
+            )
 
         return stack_rows(map(read, split_into_blocks(stops - starts)))
 
@@ -178,7 +184,10 @@ class EdgeFiles(GraphFiles):
         for starts, stops in self._range_blocks(positions):
             rows, columns, weights = (file.read(starts, stops) for file in matrices)
             kept = np.flatnonzero(np.isin(rows, distinct_ids))
-            cells = (np.searchsorted(distinct_ids, rows[kept]).astype(np.int32), columns[kept].astype(np.int32))
+            cells = (
+                np.searchsorted(distinct_ids, rows[kept]).astype(np.int32),
+                columns[kept].astype(np.int32),
+            )
             total = total + csr_array((weights[kept], cells), shape=total.shape)
         return total[inverse]
 

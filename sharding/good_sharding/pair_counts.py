@@ -23,7 +23,7 @@ MAX_KEPT_ENTRIES = 2**23  # of a whole pair matrix that is kept in memory
 
 def pair_weights(sizes: NDArray[Any]) -> NDArray[np.float32]:
     """What each pair of a basket adds to its edge's weight, for baskets of these sizes."""
-    return np.minimum(FULL_WEIGHT_SIZE / sizes, 1).astype(np.float32)
+    return np.asarray(np.minimum(FULL_WEIGHT_SIZE / sizes, 1), np.float32)
 
 
 class PairCounts:

@@ -68,7 +68,9 @@ class SnapshotFolders(GraphFiles):
     def baskets(self, positions: Positions) -> Baskets:
         if not self._baskets_file.exists():
             return super().baskets(positions)
-        names = [(self._entries[position]["context"], self._entries[position]["season"]) for position in positions]
+        names = [
+            (self._entries[position]["context"], self._entries[position]["season"]) for position in positions
+        ]
         wanted = pl.LazyFrame(names, {"context": pl.String, "season": pl.Int32}, orient="row")
         lines = (
             pl.scan_parquet(self._baskets_file, glob=False)

@@ -263,7 +263,7 @@ class Dataset:
         return baskets._replace(snapshot_index=indices[baskets.snapshot_index])
 
     def edges(self, snapshots: Iterable[Snapshot]) -> Edges:
-        """The edges of these snapshots of an edge list. Those of a log are derived, one snapshot at a time."""
+        """The edges of these snapshots of an edge list. Those of a log are derived one by one."""
         indices, positions = self._find(snapshots)
         edges = self._files.edges(positions)
         return edges._replace(snapshot_index=indices[edges.snapshot_index])
@@ -348,4 +348,4 @@ class Dataset:
 
     def _stats_at(self, position: int) -> SnapshotStats:
         fields = {name: column.item(position) for name, column in self._stats.items()}
-        return SnapshotStats(**{"baskets": None} | fields)
+        return SnapshotStats(baskets=fields.pop("baskets", None), **fields)

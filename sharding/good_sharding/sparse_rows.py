@@ -110,7 +110,9 @@ def keep_heaviest(matrix: csr_array, count: int) -> csr_array:
     row_then_weight = np.repeat(np.arange(len(lengths)) << 32, lengths) | matrix.data.view(np.int32)
     row_then_weight.sort()
     thresholds = np.zeros(len(lengths), np.float32)  # the least weight that each row keeps
-    thresholds[is_long] = row_then_weight[matrix.indptr[1:][is_long] - count].astype(np.int32).view(np.float32)
+    thresholds[is_long] = (
+        row_then_weight[matrix.indptr[1:][is_long] - count].astype(np.int32).view(np.float32)
+    )
     matrix = sort_columns(keep_entries(matrix, matrix.data >= np.repeat(thresholds, lengths)))
 
     # A row that is still too long loses the last of the entries that tie with its threshold.

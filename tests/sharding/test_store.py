@@ -61,7 +61,9 @@ def random_graphs(kind):
         matrix = random.integers(1, 4, (NODES, NODES)) * (random.random((NODES, NODES)) < 0.02)
         if kind == "undirected":
             matrix = np.triu(matrix, 1)
-        rows += [(f"p{src:03d}", f"p{dst:03d}", *snapshot, matrix[src, dst]) for src, dst in np.argwhere(matrix)]
+        rows += [
+            (f"p{src:03d}", f"p{dst:03d}", *snapshot, matrix[src, dst]) for src, dst in np.argwhere(matrix)
+        ]
         both_ways = matrix + matrix.T
         graphs[snapshot] = (both_ways if kind == "undirected" else matrix, both_ways.sum(1))
     pl.DataFrame(rows, ["src", "dst", "context", "season", "weight"], orient="row").write_csv("edges.csv")
@@ -83,11 +85,15 @@ def test_rows_weights_degrees_and_sales_are_those_of_the_dense_matrices(kind):
     for snapshots in ([], MISSING, every[:1], [*every[::-1], *MISSING, every[0]]):
         stored = [graphs[snapshot] for snapshot in snapshots if snapshot in graphs]
         for direction in ("out", "in", "both"):
-            matrices = [part for matrix, _ in stored for part in in_direction(matrix, direction, kind == "directed")]
+            matrices = [
+                part for matrix, _ in stored for part in in_direction(matrix, direction, kind == "directed")
+            ]
             total = sum(matrices, np.zeros((NODES, NODES)))
             for node_ids in (np.arange(0), random.integers(NODES, size=9), random.permutation(NODES)):
                 rows = dataset.rows(snapshots, node_ids, direction)
-                assert rows.has_canonical_format and rows.dtype == np.float32 and rows.data.all()
+                assert rows.has_canonical_format
+                assert rows.dtype == np.float32
+                assert rows.data.all()
                 np.testing.assert_allclose(rows.toarray(), total[node_ids], rtol=1e-6)
 
                 heaviest = rows.toarray()
