@@ -11,6 +11,8 @@ import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    import torch
+
     from good_dist.serving.forecast import Forecast
 
 __all__ = ["load"]
@@ -19,8 +21,11 @@ __all__ = ["load"]
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
-def load(path: str | os.PathLike[str]) -> "Forecast":
-    """Open a finished run or an export, to score pairs and recommend partners."""
+def load(path: str | os.PathLike[str], device: "torch.device | str | None" = None) -> "Forecast":
+    """Open a finished run or an export, to score pairs and recommend partners.
+
+    `device` is one such as "cpu" or "cuda:1". By default it is a GPU if there is one.
+    """
     from good_dist.serving.export import load_forecast
 
-    return load_forecast(path)
+    return load_forecast(path, device)

@@ -1,5 +1,7 @@
 """The commands that use a finished run or an export: score, recommend and export."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,18 +11,24 @@ from good_dist.cli import options
 from good_sharding.errors import UserError, listing, plain
 
 if TYPE_CHECKING:
-    import polars as pl
-
     from good_dist.serving.forecast import Forecast
+    from good_dist.serving.questions import Answer
     from good_dist.serving.requests import Order
 
 MAX_VOLUME_NOTES = 3  # further new markets are only named
+MAX_PRINTED_ROWS = 60  # of lists, to a terminal or for many targets at once
+LINES_AROUND_A_LIST = 6  # if each has its own title and legend
 
 _details_option = click.option(
     "--details", is_flag=True, help="Also write each pair's expected baskets, confidence, lift and affinity."
 )
 _context_option = click.option(
-    "--context", help="The target to forecast, if the run has several and the table has no context column."
+    "--context", help="The target to forecast. [default: that of the table's context column, or else all]"
+)
+_rules_option = click.option(
+    "--rules",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A YAML file of the shop's rules: stock, exclude, never_same, weigh_by, pin and at_most.",
 )
 
 
@@ -35,31 +43,36 @@ def score(run: Path, pairs: str, out: Path, details: bool, context: str | None) 
 
     The default model's score is the probability that a pair is bought together at least once.
     """
-    from good_dist.io.columns import ColumnSpec
-    from good_dist.io.results import write_table
     from good_dist.io.tables import read_table
+    from good_dist.serving.answers import score_pairs
     from good_dist.serving.export import load_forecast
+    from good_dist.serving.forecast import PAIR_COLUMNS
+    from good_dist.serving.requests import contexts_of_table
 
     _check_output(out, pairs)
-    table = read_table(pairs, ColumnSpec(["src", "dst"], ["context"]))
+    table = read_table(pairs, PAIR_COLUMNS)
     forecast = load_forecast(run)
-    contexts = _requested_contexts(forecast, table, context, pairs)
-    write_table(forecast.score(table["src"], table["dst"], contexts, details), out)
+    with _naming(pairs):
+        contexts = contexts_of_table(table, context, forecast.targets)
+    answer = score_pairs(forecast.targets, table["src"], table["dst"], contexts, details)
+    _write_answer(answer, out, names=False)
     _say_written(out, forecast)
-    _say_assumed_volumes(forecast, _asked_targets(forecast, contexts))
+    _say_assumed_volumes(forecast, _asked_targets(forecast, answer))
 
 
 @click.command()
 @options.run
 @click.option("--items", metavar="TABLE", help="A table of item[,context]. [default: all products]")
 @click.option("--baskets", metavar="TABLE", help="Or a table of basket,item[,context], to complete each.")
-@click.option("--stock", metavar="TABLE", help="A table with an item column: the only partners to list.")
+@click.option("--stock", metavar="TABLE", help="A table of item[,context]: the only partners to list.")
+@_rules_option
 @click.option("--top", type=click.IntRange(min=1), default=10, show_default=True, help="Partners in a list.")
 @click.option(
     "--by",
     type=click.Choice(["affinity", "baskets"]),
     help="Order partners by how far they exceed chance, or by expected baskets. [default: affinity]",
 )
+@click.option("--fill-unknown", is_flag=True, help="Give an unknown product the market's best sellers.")
 @click.option("--out", type=options.FILE, help="Where to write src,dst,rank,score. [default: print them]")
 @click.option("--names", is_flag=True, help="Also write the products' names.")
 @_details_option
@@ -72,8 +85,10 @@ def recommend(
     items: str | None,
     baskets: str | None,
     stock: str | None,
+    rules: Path | None,
     top: int,
     by: "Order | None",
+    fill_unknown: bool,
     out: Path | None,
     names: bool,
     details: bool,
@@ -81,54 +96,40 @@ def recommend(
     context: str | None,
 ) -> None:
     """List each product's best partners for next season. RUN may be an export."""
-    import polars.selectors
-
-    from good_dist.io.columns import ColumnSpec
-    from good_dist.io.results import write_table
     from good_dist.io.tables import read_table
+    from good_dist.serving.answers import complete_carts, group_baskets, list_partners
     from good_dist.serving.export import load_forecast
+    from good_dist.serving.forecast import BASKET_COLUMNS, ITEM_COLUMNS
+    from good_dist.serving.requests import ListOptions, contexts_of_table
 
-    if items and baskets:
-        raise click.UsageError("Give --items or --baskets, not both.")
-    if not (items or baskets or out):
-        raise click.UsageError("Give --out for the lists of all products, or --items to print a few.")
-    if baskets and by:
-        raise click.UsageError(
-            "--by orders one product's partners, so it does not go with --baskets. "
-            "What to add to a basket is ordered by its chance to be added next."
-        )
-    if baskets and details:
-        raise click.UsageError(
-            "--details describes a pair, so it does not go with --baskets, whose scores are for a whole "
-            "basket. Give --reasons for the evidence, or --items for the details of one product's partners."
-        )
+    _check_list_options(items, baskets, out, by, details)
     _check_output(out, items, baskets, stock)
-    in_stock = read_table(stock, ColumnSpec(["item"]))["item"] if stock else None
+    in_stock = read_table(stock, ITEM_COLUMNS) if stock else None
+    source = baskets or items
+    table = read_table(source, BASKET_COLUMNS if baskets else ITEM_COLUMNS) if source else None
+    forecast = load_forecast(run)
+    if table is None:
+        table = forecast.products.table.select("item")
+    with _naming(source):
+        contexts = contexts_of_table(table, context, forecast.targets)
+        if baskets:
+            table, contexts = group_baskets(table, contexts)
+
+    if not (out or baskets):
+        details = details or forecast.has_rates  # printed lists always have them
+    chosen = ListOptions(top, forecast.read_rules(rules, in_stock), by, details, reasons, fill_unknown)
     if baskets:
-        lines = read_table(baskets, ColumnSpec(["basket", "item"], ["context"]))
-        if lines["basket"].has_nulls():
-            raise UserError(f"{baskets} has a row with no basket. Fill it in on every row.")
-        forecast = load_forecast(run)
-        contexts = _requested_contexts(forecast, lines, context, baskets)
-        lists = _complete_baskets(forecast, lines, top, contexts, in_stock, reasons)
-    elif items:
-        table = read_table(items, ColumnSpec(["item"], ["context"]))
-        forecast = load_forecast(run)
-        contexts = _requested_contexts(forecast, table, context, items)
-        details = details or (out is None and forecast.has_rates)  # printed lists always have them
-        lists = forecast.recommend(table["item"], top, contexts, in_stock, reasons, by, details)
+        answer = complete_carts(forecast.targets, table, contexts, chosen)
     else:
-        forecast = load_forecast(run)
-        contexts = context
-        lists = forecast.recommend(None, top, contexts, in_stock, reasons, by, details)
+        answer = list_partners(forecast.targets, table["item"], contexts, chosen)
 
     if out:
-        write_table(lists if names else lists.drop(polars.selectors.ends_with("_name")), out)
+        _write_answer(answer, out, names)
         _say_written(out, forecast)
     else:
-        _print_lists(lists, forecast, context)
+        _print_lists(answer, forecast, top)
     if not baskets:  # the chance to be added next does not depend on the volume
-        _say_assumed_volumes(forecast, _asked_targets(forecast, contexts))
+        _say_assumed_volumes(forecast, _asked_targets(forecast, answer))
 
 
 @click.command()
@@ -179,61 +180,74 @@ def _export_new_forecast(run: Path, out: Path, overrides: tuple[str, ...]) -> No
     print_advice(console, model.job.dataset)
 
 
-def _requested_contexts(
-    forecast: "Forecast", table: "pl.DataFrame", chosen: str | None, source: str
-) -> "pl.Series | str | None":
-    """Return the target of each row if the table has a context column, and otherwise that of --context."""
-    from good_dist.serving.contexts import find_targets
+def _check_list_options(
+    items: str | None, baskets: str | None, out: Path | None, by: "Order | None", details: bool
+) -> None:
+    """Refuse options of `recommend` that do not go together."""
+    if items and baskets:
+        raise click.UsageError("Give --items or --baskets, not both.")
+    if not (items or baskets or out):
+        raise click.UsageError("Give --out for the lists of all products, or --items to print a few.")
+    if baskets and by:
+        raise click.UsageError(
+            "--by orders one product's partners, so it does not go with --baskets. "
+            "What to add to a basket is ordered by its chance to be added next."
+        )
+    if baskets and details:
+        raise click.UsageError(
+            "--details describes a pair, so it does not go with --baskets, whose scores are for a whole "
+            "basket. Give --reasons for the evidence, or --items for the details of one product's partners."
+        )
 
-    if "context" not in table:
-        return chosen
+
+@contextmanager
+def _naming(source: str | None) -> Iterator[None]:
+    """Put the name of a table in front of an error about its rows."""
     try:
-        return find_targets(table["context"], forecast.contexts, chosen)
+        yield
     except UserError as error:
         raise UserError(f"{source}: {error}") from None
 
 
-def _asked_targets(forecast: "Forecast", contexts: "pl.Series | str | None") -> list[str]:
-    """Return the distinct targets of what `_requested_contexts` gave."""
-    if contexts is None:
-        return forecast.contexts
-    return [contexts] if isinstance(contexts, str) else contexts.unique(maintain_order=True).to_list()
+def _asked_targets(forecast: "Forecast", answer: "Answer") -> list[str]:
+    """Return the distinct targets of a request."""
+    return forecast.targets.names.gather(answer.questions.targets).unique(maintain_order=True).to_list()
 
 
-def _complete_baskets(
-    forecast: "Forecast",
-    lines: "pl.DataFrame",
-    top: int,
-    contexts: "pl.Series | str | None",
-    stock: "pl.Series | None",
-    reasons: bool,
-) -> "pl.DataFrame":
-    """List what to add to each basket of a `basket,item[,context]` table.
+def _write_answer(answer: "Answer", out: Path, names: bool) -> None:
+    """Write an answer batch by batch, with the products' `names` or without."""
+    import polars.selectors
 
-    Markets number their baskets independently, so one name in two contexts is two baskets.
-    """
-    if "context" in lines:
-        lines = lines.with_columns(context=contexts)
-        baskets = lines.group_by("basket", "context", maintain_order=True).agg("item")
-        contexts = baskets["context"]
-    else:
-        baskets = lines.group_by("basket", maintain_order=True).agg("item")
-    items_by_number = {str(number): items for number, items in enumerate(baskets["item"])}
-    lists = forecast.complete(items_by_number, top, contexts, stock, reasons)
-    return lists.with_columns(basket=baskets["basket"].gather(lists["basket"].cast(int)))
+    from good_dist.io.results import write_batches
+
+    with answer.stage() as progress:
+        batches = answer.batches(progress)
+        if not names:
+            batches = (batch.drop(polars.selectors.ends_with("_name")) for batch in batches)
+        write_batches(batches, out)
 
 
-def _print_lists(lists: "pl.DataFrame", forecast: "Forecast", chosen: str | None) -> None:
-    """Print a table of recommendations for each context that was asked about."""
+def _print_lists(answer: "Answer", forecast: "Forecast", top: int) -> None:
+    """Print a table of lists for each target. A terminal, or a request to all targets, gets the first few."""
     from good_dist.reporting.console import make_console
     from good_dist.reporting.lists import list_title, print_recommendations
 
     console = make_console()
-    if "context" not in lists:
-        print_recommendations(console, list_title(chosen or forecast.contexts[0], forecast.period), lists)
-        return
-    for (context,), rows in lists.group_by("context", maintain_order=True):
-        print_recommendations(console, list_title(context, forecast.period), rows)
+    questions = answer.questions
+    shown = len(questions)
+    if console.is_terminal or (questions.names_targets and not questions.is_per_row):
+        lines_per_list = top + (LINES_AROUND_A_LIST if questions.names_targets else 1)
+        shown = min(shown, max(MAX_PRINTED_ROWS // lines_per_list, 1))
+    lists = answer.part(0, shown)
+    if questions.names_targets:
+        for (context,), rows in lists.group_by("context", maintain_order=True):
+            print_recommendations(console, list_title(context, forecast.period), rows)
+    else:
+        print_recommendations(
+            console, list_title(_asked_targets(forecast, answer)[0], forecast.period), lists
+        )
+    if shown < len(questions):
+        console.print(f"\nThese are the first {shown:,} of {len(questions):,} lists. Give --out for all.")
 
 
 def _say_written(out: Path, forecast: "Forecast") -> None:

@@ -1,6 +1,7 @@
 """Writes the tables that users take away: Parquet, xlsx or delimited text."""
 
 import io
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -43,35 +44,54 @@ def check_replaceable(path: Path) -> None:
 
 def write_table(table: pl.DataFrame, path: Path) -> None:
     """Write a table in the format that the path's extension names. No cell will run as a formula."""
+    write_batches([table], path)
+
+
+def write_batches(batches: Iterable[pl.DataFrame], path: Path) -> None:
+    """Write one table, as `write_table` does, from one or more parts that need not fit in memory together."""
     suffix = path.suffix.lower()
     with publish_file(path) as draft, draft.open("wb") as stream:
         if suffix in COMPRESSIONS:
             with COMPRESSIONS[suffix](stream, "wb") as compressing:
-                _write(table, compressing, path.with_suffix("").suffix.lower())
+                _write(iter(batches), compressing, path.with_suffix("").suffix.lower())
         else:
-            _write(table, stream, suffix)
+            _write(iter(batches), stream, suffix)
 
 
-def _write(table: pl.DataFrame, stream: BinaryIO, suffix: str) -> None:
+def _write(batches: Iterator[pl.DataFrame], stream: BinaryIO, suffix: str) -> None:
     if suffix in PARQUET:
-        table.write_parquet(stream)
+        _write_parquet(batches, stream)
     elif suffix == ".xlsx":
-        _write_xlsx(table, stream)
+        _write_xlsx(batches, stream)
     else:
-        escaped = table.with_columns(pl.col(pl.String).str.replace(f"^({FORMULA})", "'$1"))
         separator = "\t" if suffix == ".tsv" else ","
-        stream.write(escaped.write_csv(separator=separator).encode())
+        for number, batch in enumerate(batches):
+            escaped = batch.with_columns(pl.col(pl.String).str.replace(f"^({FORMULA})", "'$1"))
+            stream.write(escaped.write_csv(separator=separator, include_header=number == 0).encode())
 
 
-def _write_xlsx(table: pl.DataFrame, stream: BinaryIO) -> None:
+def _write_parquet(batches: Iterator[pl.DataFrame], stream: BinaryIO) -> None:
+    import pyarrow.parquet
+
+    first = next(batches).to_arrow()
+    with pyarrow.parquet.ParquetWriter(stream, first.schema, compression="zstd") as writer:
+        writer.write_table(first)
+        for batch in batches:
+            writer.write_table(batch.to_arrow())
+
+
+def _write_xlsx(batches: Iterator[pl.DataFrame], stream: BinaryIO) -> None:
     import xlsxwriter
 
+    table = next(batches)
+    while len(table) <= XLSX_ROWS and (batch := next(batches, None)) is not None:
+        table = table.vstack(batch)
     text_columns = [column for column in table if column.dtype == pl.String]
     has_long_cell = any((column.str.len_chars() > XLSX_CHARACTERS).any() for column in text_columns)
     if len(table) > XLSX_ROWS or has_long_cell:
         raise UserError(
             f"A spreadsheet holds {XLSX_ROWS:,} rows, and {XLSX_CHARACTERS:,} characters in a cell. These "
-            f"{len(table):,} rows do not fit. Write to .csv or .parquet."
+            "results do not fit. Write to .csv or .parquet."
         )
     content = io.BytesIO()
     with xlsxwriter.Workbook(content, {"in_memory": True}) as workbook:

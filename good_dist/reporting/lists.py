@@ -96,7 +96,7 @@ _FORMATS: dict[str, Callable[[float], str]] = {
 
 def _number_column(values: pl.Series) -> list[str]:
     """A column's name and then its values, right-aligned to one width."""
-    cells = [values.name, *map(_FORMATS[values.name], values)]
+    cells = [values.name, *("" if value is None else _FORMATS[values.name](value) for value in values)]
     width = max(map(len, cells))
     return [cell.rjust(width) for cell in cells]
 

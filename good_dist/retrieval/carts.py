@@ -21,6 +21,11 @@ class Carts(NamedTuple):
     node_ids: Tensor  # [L]
     cart_count: int
 
+    @classmethod
+    def of_one_each(cls, node_ids: Tensor) -> "Carts":
+        """A cart for each of these products."""
+        return cls(torch.arange(len(node_ids), device=node_ids.device), node_ids, len(node_ids))
+
     @property
     def sizes(self) -> Tensor:
         """The number of products [C] in each cart."""

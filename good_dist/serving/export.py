@@ -1,6 +1,7 @@
 """Saves and loads exports. An export is a forecast in safetensors, Parquet and JSON, so it holds no code."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -38,32 +39,42 @@ def save_forecast(forecast: Forecast, folder: Path) -> None:
         draft.facts["forecast"] = forecast.period.to_json() if forecast.period else None
 
 
-def load_forecast(path: str | os.PathLike[str]) -> Forecast:
-    """Open an export, or the one in a finished run.
+def load_forecast(path: str | os.PathLike[str], device: torch.device | str | None = None) -> Forecast:
+    """Open an export, or the one in a finished run, on a device. By default that is a GPU if there is one.
 
     If the export is replaced while it is read, the result is all of the old version or all of the new.
     """
+    read = partial(_read_export, device=_usable_device(device))
     for folder in (Path(path), RunFolder(Path(path)).forecast):
-        if (forecast := read_one_version(folder, _read_export)) is not None:
+        if (forecast := read_one_version(folder, read)) is not None:
             return forecast
     if RUN.holds(Path(path)):
         RUN.read(Path(path))  # a newer run may keep its forecast elsewhere
     raise UserError(f"{path} is neither a finished run nor an export.")
 
 
-def _read_export(folder: Path) -> Forecast | None:
+def _usable_device(device: torch.device | str | None) -> torch.device:
+    if device is None:
+        return choose_device()
+    try:
+        return torch.zeros(1, device=device).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).splitlines()[0]
+        raise UserError(f'The device "{device}" cannot be used: {reason} Try device="cpu".') from None
+
+
+def _read_export(folder: Path, device: torch.device) -> Forecast | None:
     if not EXPORT.holds(folder):
         return None
     manifest = EXPORT.read(folder)
     model = model_of_export(manifest)
     if model not in MODELS:
         raise UserError(f'{folder} is an export of the model "{model}", which this good-dist does not have.')
-    device = choose_device()
     heads, linked_types = _read_heads(folder, len(manifest["contexts"]), device)
     products = Products.load(folder)
     scorers = TargetScorers.of(MODELS[model].scorer_class().load(folder, manifest, heads, device))
     targets = TargetModels(manifest["contexts"], scorers, linked_types, products)
-    return Forecast(products, targets, model, Period.from_json(manifest.get("forecast")))
+    return Forecast(targets, model, Period.from_json(manifest.get("forecast")))
 
 
 def _read_heads(folder: Path, targets: int, device: torch.device) -> tuple[list[dict[str, Tensor]], Tensor]:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-import polars as pl
 import torch
 from torch import Tensor
 
@@ -13,6 +12,7 @@ from good_dist.retrieval.exportable import ExportableScorer
 from good_dist.retrieval.interface import query_batches
 from good_dist.retrieval.type_constraints import TypeConstraints
 from good_dist.serving.cold_start import Basis, ColdStart, needs_cold_start
+from good_dist.serving.rules import Rules
 from good_dist.serving.top_k import TopK
 
 # The scores in one [C, N] matrix, 64 MiB in fp32. A product is scored once a batch, so large ones are faster.
@@ -34,12 +34,8 @@ class TargetModel:
             return None
         return ColdStart(self.scorer, self.constraints, self.categories)
 
-    def to_tensor(self, indices: pl.Series) -> Tensor:
-        """Return node ids, or other indices, on the scorer's device."""
-        return torch.tensor(indices.cast(pl.Int64).to_numpy(), device=self.scorer.device)
-
-    def top_partners(self, queries: Tensor, top: int, excluded: Tensor, by_affinity: bool) -> TopK:
-        """Return each query's `top` best partners by score or affinity, other than the `excluded` nodes."""
+    def top_partners(self, queries: Tensor, top: int, rules: Rules, by_affinity: bool) -> TopK:
+        """Return each query's `top` best partners by score or affinity, as far as the rules allow."""
         node_ids = queries.new_zeros(len(queries), top)
         scores = torch.zeros(node_ids.shape, device=queries.device)
         basis = self._basis(queries)
@@ -47,13 +43,14 @@ class TargetModel:
 
         own_rows = (~is_fallback).nonzero()[:, 0]
         for rows in query_batches(own_rows, self._nodes) if len(own_rows) else ():
-            node_ids[rows], scores[rows] = self._own_partners(queries[rows], top, excluded, by_affinity)
+            node_ids[rows], scores[rows] = self._own_partners(queries[rows], top, rules, by_affinity)
         if self.cold_start:
             pools = self.cold_start.pools[queries]
             for pool in pools[is_fallback].unique().tolist():
                 rows = (is_fallback & (pools == pool)).nonzero()[:, 0]
-                keys = self.cold_start.pool_keys(pool, by_affinity, top).index_fill(0, excluded, -torch.inf)
-                node_ids[rows], scores[rows] = self._pool_partners(queries[rows], top, keys)
+                keys = self.cold_start.pool_keys(pool, by_affinity, top)
+                node_ids[rows], is_filled = self._pool_partners(queries[rows], top, rules, keys)
+                scores[rows] = torch.where(is_filled, UNRANKED, -torch.inf)
 
         # The pairs that were listed by something other than their score get it now.
         rows, ranks = (scores == UNRANKED).nonzero(as_tuple=True)
@@ -61,16 +58,26 @@ class TargetModel:
             scores[rows, ranks] = self.scorer.score_pairs(queries[rows], node_ids[rows, ranks]).float()
         return TopK(node_ids, scores, self.scorer.probabilities(scores), basis)
 
-    def top_additions(self, carts: Carts, top: int, excluded: Tensor) -> TopK:
-        """Return the `top` best nodes to add to each cart, other than the `excluded`. No cart is empty."""
+    def top_additions(self, carts: Carts, top: int, rules: Rules) -> TopK:
+        """Return the `top` best nodes to add to each cart, as far as the rules allow. No cart is empty."""
         chunks = []
         batch_size = max(CART_SCORES_AT_ONCE // self._nodes, 1)
         for first in range(0, carts.cart_count, batch_size):
             count = min(batch_size, carts.cart_count - first)
             lines = (carts.cart_index >= first) & (carts.cart_index < first + count)
             batch = Carts(carts.cart_index[lines] - first, carts.node_ids[lines], count)
-            chunks.append(self._complete(batch, top, excluded))
+            chunks.append(self._complete(batch, top, rules))
         return TopK.concat(chunks, top, self.scorer.device)
+
+    def best_sellers(self, top: int, rules: Rules) -> TopK:
+        """Return the list of the market's best sellers. It is for no product, so it has no scores."""
+        assert self.scorer.demand is not None
+        sales = self.scorer.demand.sales[None].clone()
+        nothing = sales.new_zeros(0, dtype=torch.int64)
+        subjects = Carts(nothing, nothing, cart_count=1)
+        node_ids, is_filled = rules.top_k(self._demote(rules.forbid(sales, subjects)), subjects, top, False)
+        scores = torch.where(is_filled, torch.nan, -torch.inf)
+        return TopK(node_ids, scores, scores.double(), node_ids.new_tensor([Basis.BEST_SELLERS]))
 
     @property
     def _nodes(self) -> int:
@@ -81,30 +88,40 @@ class TargetModel:
             return torch.full_like(node_ids, Basis.HISTORY)
         return self.cold_start.basis[node_ids]
 
-    def _restrict(self, queries: Tensor, excluded: Tensor, scores: Tensor) -> Tensor:
-        scores = self.constraints.restrict(scores, queries).index_fill_(1, excluded, -torch.inf)
+    def _demote(self, scores: Tensor) -> Tensor:
         return self.cold_start.demote(scores) if self.cold_start else scores
 
+    def _restrict(self, queries: Carts, rules: Rules, scores: Tensor) -> Tensor:
+        return self._demote(rules.forbid(self.constraints.restrict(scores, queries.node_ids), queries))
+
     def _own_partners(
-        self, queries: Tensor, top: int, excluded: Tensor, by_affinity: bool
+        self, queries: Tensor, top: int, rules: Rules, by_affinity: bool
     ) -> tuple[Tensor, Tensor]:
         """Return the node ids and the scores [Q, top] of the model's own lists."""
-        scores = self.scorer.score_top_k(queries, partial(self._restrict, queries, excluded), top).float()
-        if self.cold_start:
-            self.cold_start.demote(scores)  # again, as a candidate gets its exact score back
+        subjects = Carts.of_one_each(queries)
+        scores = self.scorer.score_top_k(queries, partial(self._restrict, subjects, rules), top).float()
+        self._demote(scores)  # again, as a candidate gets its exact score back
         demand = self.scorer.demand
         keys = demand.affinities(scores, queries) if demand and by_affinity else scores
-        node_ids = keys.topk(top).indices
-        return node_ids, scores.gather(1, node_ids)
+        node_ids, is_filled = rules.top_k(keys, subjects, top, are_logs=not by_affinity)
+        return node_ids, scores.gather(1, node_ids).where(is_filled, -torch.inf)
 
-    def _pool_partners(self, queries: Tensor, top: int, keys: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the best nodes [Q, top] by a pool's `keys` [N], with the scores `UNRANKED` or -inf."""
-        keys = self.constraints.restrict(keys[None], queries[:1], with_self=True)[0]
-        shortlist = keys.topk(top + 1)  # one more, as it may hold the query
-        best = shortlist.values.where(shortlist.indices != queries[:, None], -torch.inf).topk(top)
-        return shortlist.indices[best.indices], best.values.clamp(max=UNRANKED).float()
+    def _pool_partners(self, queries: Tensor, top: int, rules: Rules, keys: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the best nodes [Q, top] by a pool's `keys` [N], and which of those ranks are filled."""
+        if not rules:  # then the lists differ only in that none holds its own query
+            keys = self.constraints.restrict(keys[None], queries[:1], with_self=True)[0]
+            shortlist = keys.topk(top + 1)
+            best = shortlist.values.where(shortlist.indices != queries[:, None], -torch.inf).topk(top)
+            return shortlist.indices[best.indices], best.values > -torch.inf
+        lists = []
+        for batch in query_batches(queries, self._nodes):
+            subjects = Carts.of_one_each(batch)
+            allowed_keys = self._restrict(subjects, rules, keys.repeat(len(batch), 1))
+            lists.append(rules.top_k(allowed_keys, subjects, top, are_logs=False))
+        node_ids, is_filled = map(torch.cat, zip(*lists, strict=True))
+        return node_ids, is_filled
 
-    def _complete(self, carts: Carts, top: int, excluded: Tensor) -> TopK:
+    def _complete(self, carts: Carts, top: int, rules: Rules) -> TopK:
         """Complete a batch of carts, each from those of its products that have its strongest basis."""
         line_basis = self._basis(carts.node_ids)
         basis = line_basis.new_full((carts.cart_count,), max(Basis))
@@ -114,14 +131,15 @@ class TargetModel:
 
         scores = score_carts(self.scorer, read, self.constraints)
         scores[carts.cart_index, carts.node_ids] = -torch.inf
-        # These come before the exclusions, so that a product's score does not depend on the stock.
+        # These come before the rules, so that a product's score does not depend on the stock.
         probabilities = self.scorer.cart_probabilities(scores)
-        scores.index_fill_(1, excluded, -torch.inf)
-        node_ids = self._cart_keys(scores, read, basis, top).topk(top).indices
-        return TopK(node_ids, scores.gather(1, node_ids), probabilities.gather(1, node_ids), basis)
+        keys = self._cart_keys(rules.forbid(scores, carts), read, basis, top)
+        node_ids, is_filled = rules.top_k(keys, carts, top, are_logs=True)
+        listed_scores = scores.gather(1, node_ids).where(is_filled, -torch.inf)
+        return TopK(node_ids, listed_scores, probabilities.gather(1, node_ids), basis)
 
     def _cart_keys(self, scores: Tensor, carts: Carts, basis: Tensor, top: int) -> Tensor:
-        """Return what orders additions [C, N]: the scores or, as a fallback, the pools' confidences."""
+        """Return what orders additions [C, N]: the scores, or a fallback's log confidences."""
         if self.cold_start is None:
             return scores
         is_fallback = basis >= Basis.CATEGORY
@@ -131,4 +149,5 @@ class TargetModel:
         cart_index = carts.cart_index[lines]
         for pool in pools.unique().tolist():
             keys[cart_index[pools == pool].unique()] += self.cold_start.pool_confidences(pool, top)
-        return self.cold_start.demote(keys.masked_fill_(scores.isneginf(), -torch.inf))
+        keys[is_fallback] = keys[is_fallback].log().clamp(min=UNRANKED / 2)
+        return self._demote(keys.masked_fill_(scores.isneginf(), -torch.inf))

@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
+import polars as pl
 import torch
 from torch import Tensor
 
@@ -26,12 +27,16 @@ class TargetModels(Mapping[str, TargetModel]):
         self, contexts: Sequence[str], scorers: TargetScorers, linked_types: Tensor, products: Products
     ) -> None:
         """`linked_types` is [targets, T, T], or [1, T, T] if all targets have the same type constraints."""
+        self.products = products
+        self.contexts = list(contexts)
+        self.names = pl.Series(self.contexts, dtype=pl.String)
+        self.device = linked_types.device
         self.scorers = scorers
         self.linked_types = linked_types
         self.indices = {context: index for index, context in enumerate(contexts)}
         self.capacity = min(max(KEPT_NODES // len(products), MIN_KEPT), MAX_KEPT)
-        self._types = torch.from_numpy(products.type_ids).to(linked_types.device)
-        self._categories = torch.from_numpy(products.category_ids).to(linked_types.device)
+        self._types = torch.from_numpy(products.type_ids).to(self.device)
+        self._categories = torch.from_numpy(products.category_ids).to(self.device)
         self._kept: OrderedDict[str, TargetModel] = OrderedDict()
 
     def __len__(self) -> int:
@@ -49,6 +54,15 @@ class TargetModels(Mapping[str, TargetModel]):
         if len(self._kept) > self.capacity:
             self._kept.popitem(last=False)
         return model
+
+    def at(self, index: int) -> TargetModel:
+        """The model of the target with this index into `contexts`."""
+        return self[self.contexts[index]]
+
+    @cached_property
+    def has_rates(self) -> bool:
+        """Whether the scores are log rates."""
+        return self.scorers.expected_baskets(0) is not None
 
     @cached_property
     def has_cold_start(self) -> bool:

@@ -12,8 +12,13 @@ class TopK(NamedTuple):
 
     node_ids: Tensor  # [Q, K]
     scores: Tensor  # [Q, K]: the scorer's own, which need not be what the partners are ordered by
-    probabilities: Tensor  # [Q, K], in fp64: what users get as the score
+    probabilities: Tensor  # [Q, K], in fp64: what users get as the score. Both are NaN if it is no pair
     basis: Tensor  # [Q]: each list's `Basis`
+
+    def filled_with(self, other: "TopK", is_own: Tensor) -> "TopK":
+        """One list for each entry of a mask: these in turn where it is true, and elsewhere `other`'s one."""
+        index = (is_own.cumsum(0) - 1).where(is_own, -1)
+        return TopK(*(torch.cat(fields)[index] for fields in zip(self, other, strict=True)))
 
     @classmethod
     def concat(cls, chunks: Sequence["TopK"], top: int, device: torch.device) -> "TopK":

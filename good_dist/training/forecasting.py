@@ -1,10 +1,13 @@
 """Turns a trained model into a forecast, and picks sample lists from it for the report."""
 
 from collections.abc import Sequence
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import polars as pl
 import torch
+from numpy.typing import NDArray
 
 from good_dist.evaluation.linked_types import find_type_constraints
 from good_dist.families.link_model import LinkModel
@@ -27,7 +30,7 @@ def make_forecast(model: LinkModel) -> Forecast | None:
     if not model.book.world.is_main:
         return None
     targets = TargetModels(job.task.targets, scorers, linked_types, job.dataset.products)
-    return Forecast(job.dataset.products, targets, job.config.model.name, job.forecast_period)
+    return Forecast(targets, job.config.model.name, job.forecast_period)
 
 
 def _find_linked_types(model: LinkModel) -> torch.Tensor:
@@ -48,20 +51,32 @@ def sample_recommendations(job: Job, forecast: Forecast) -> pl.DataFrame:
     """Return the recommendations for a sample of products, in order of their sales, with a `context` column.
 
     Half of the sample are the best sellers, and the other half are evenly spaced among the rest.
-    A forecast of rates gives them with their details and their basis.
+    A forecast of rates goes by each target's own forecast sales, and gives the details and the basis.
     """
-    sales = np.sum([job.dataset.sales(snapshot) for snapshot in job.task.forecast.input_snapshots], axis=0)
-    by_sales = np.argsort(-sales, kind="stable")
-    half = SAMPLE_PRODUCTS // 2
-    stride = max(len(by_sales) // half, 1)
-    best_sellers = by_sales[:half]
-    others = by_sales[half::stride][:half]
-    items = forecast.products.table["item"].gather(np.concatenate([best_sellers, others]))
     samples = []
+    input_sales = cache(partial(_input_sales, job))
     for context in forecast.contexts[:SAMPLE_TARGETS]:
+        demand = forecast.targets[context].scorer.demand
+        node_ids = _sample_products(demand.sales.cpu().numpy() if demand else input_sales())
+        items = forecast.products.table["item"].gather(node_ids)
         lists = forecast.recommend(items, SAMPLE_PARTNERS, context, details=forecast.has_rates)
         samples.append(lists.with_columns(context=pl.lit(context)))
     return pl.concat(samples)
+
+
+def _input_sales(job: Job) -> NDArray[Any]:
+    """Each product's sales [N] in all the snapshots that the forecast reads as inputs."""
+    sales = np.zeros(job.dataset.nodes)
+    for snapshot in job.task.forecast.input_snapshots:
+        sales += job.dataset.sales(snapshot)
+    return sales
+
+
+def _sample_products(sales: NDArray[Any]) -> NDArray[np.int64]:
+    by_sales = np.argsort(-sales, kind="stable")
+    half = SAMPLE_PRODUCTS // 2
+    stride = max(len(by_sales) // half, 1)
+    return np.concatenate([by_sales[:half], by_sales[half::stride][:half]])
 
 
 def choose_shown_lists(lists: pl.DataFrame) -> pl.DataFrame:

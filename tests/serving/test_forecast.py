@@ -89,7 +89,6 @@ def test_an_export_stands_alone_and_holds_no_pickle(run, monkeypatch):
 @pytest.mark.parametrize(
     ("args", "message"),
     [
-        (["recommend", "RUN", "--out", "o.csv"], "Choose one with --context"),
         (["recommend", "RUN", "--out", "o.csv", "--context", "nort"], 'Did you mean "north"'),
         (["recommend", "RUN", "--items", "t.csv", "--context", "north"], "does not know q"),
         (["recommend", ".", "--out", "o.csv"], "neither a finished run nor an export"),

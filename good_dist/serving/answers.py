@@ -1,0 +1,191 @@
+"""Answers the three kinds of request: the scores of pairs, a product's partners, and what to add to a cart.
+
+Ids are looked up once for a request, and named once for a batch. Each target works on tensors alone.
+"""
+
+import warnings
+from functools import partial
+
+import numpy as np
+import polars as pl
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from good_dist.io.frames import as_text
+from good_dist.retrieval.carts import Carts
+from good_dist.serving.questions import Answer, Indices, Questions
+from good_dist.serving.requests import Contexts, ListOptions, find_node_ids, questions_of
+from good_dist.serving.result_columns import DETAILS, detail_columns, label_columns, list_columns, to_frame
+from good_dist.serving.target_model import TargetModel
+from good_dist.serving.target_models import TargetModels
+from good_sharding.errors import UserError, listing
+
+ROWS_PER_BATCH = 2**16  # of an answer. It bounds the memory
+PAIRS_PER_BATCH = 2**18
+UNKNOWN = -1  # in place of a node id
+
+
+def score_pairs(
+    targets: TargetModels, src: pl.Series, dst: pl.Series, context: Contexts, details: bool
+) -> Answer:
+    """The answer of `Forecast.score`."""
+    ListOptions(details=details).check(targets.has_rates)
+    if len(src) != len(dst):
+        raise UserError(f"There are {len(src):,} products in src and {len(dst):,} in dst.")
+    questions = questions_of(context, targets, len(src), "pairs")
+    node_ids = _to_indices(find_node_ids(pl.concat([src, dst]), targets.products)).reshape(2, -1)
+
+    def ask(index: int, rows: Indices) -> pl.DataFrame:
+        target = targets.at(index)
+        pairs = torch.from_numpy(node_ids[:, rows]).to(targets.device)
+        src_ids, dst_ids = pairs.clamp(min=0)
+        scores = target.scorer.score_pairs(src_ids, dst_ids)
+        columns = {"score": target.scorer.probabilities(scores)}
+        if details:
+            columns |= detail_columns(target, scores, src_ids, dst_ids)
+        is_known = (pairs != UNKNOWN).all(0)
+        columns = {name: values.where(is_known, torch.nan) for name, values in columns.items()}
+        return to_frame(columns | {"question": torch.arange(len(rows))})
+
+    names = ["src", "dst", "score", *(DETAILS if details else ()), *_context_column(questions)]
+    label = partial(label_columns, names=names, of_rows={"src": src, "dst": dst}, targets=targets)
+    return Answer(questions, "Scoring pairs", PAIRS_PER_BATCH, ask, label)
+
+
+def list_partners(targets: TargetModels, items: pl.Series, context: Contexts, options: ListOptions) -> Answer:
+    """The answer of `Forecast.recommend`."""
+    options.check(targets.has_rates)
+    top = min(options.top, len(targets.products) - 1)
+    by_affinity = targets.has_rates and options.by != "baskets"
+    questions = questions_of(context, targets, len(items), "items")
+    found = _find_subjects(items, targets, options)
+    node_ids = _to_indices(found)
+    is_answered = (node_ids != UNKNOWN) | options.fill_unknown
+    questions = questions.filter(is_answered & _is_first_mention(items, questions))
+
+    def ask(index: int, rows: Indices) -> pl.DataFrame:
+        target = targets.at(index)
+        rules = options.rules.in_market(targets.contexts[index])
+        queries = torch.from_numpy(node_ids[rows]).to(targets.device)
+        is_known = queries != UNKNOWN
+        best = target.top_partners(queries[is_known], top, rules, by_affinity)
+        if not is_known.all():
+            best = best.filled_with(target.best_sellers(top, rules), is_known)
+        if not rules and (is_empty := best.scores.isneginf().all(1)).any():
+            without_list = listing(items.gather(rows[is_empty.cpu().numpy()]))
+            warnings.warn(f"No list for {without_list}: the target links no such type.", stacklevel=1)
+
+        columns = list_columns(best)
+        src = queries[columns["question"]]
+        if options.details:
+            columns |= detail_columns(target, columns["model_score"], src, columns["dst_id"])
+        if not options.reasons:
+            return to_frame(columns)
+        (row,) = (src != UNKNOWN).nonzero(as_tuple=True)
+        return _with_reasons(columns, target, src[row], row)
+
+    names = ["src", "dst", "rank", "score", "src_name", "dst_name"]
+    names += _optional_columns(targets, questions, options)
+    of_rows = {"src": items, "src_name": targets.products.table["name"].gather(found)}
+    label = partial(label_columns, names=names, of_rows=of_rows, targets=targets)
+    return Answer(questions, "Listing partners", max(ROWS_PER_BATCH // top, 1), ask, label)
+
+
+def complete_carts(
+    targets: TargetModels, baskets: pl.DataFrame, context: Contexts, options: ListOptions
+) -> Answer:
+    """The answer of `Forecast.complete`, for a table of each `basket` and the list of its `items`."""
+    options.check(targets.has_rates)
+    top = min(options.top, len(targets.products) - 1)
+    questions = questions_of(context, targets, len(baskets), "baskets")
+    contents = _incidence(baskets["items"], targets, options)
+    has_known = np.diff(contents.indptr) > 0
+    questions = questions.filter(has_known | options.fill_unknown)
+
+    def ask(index: int, rows: Indices) -> pl.DataFrame:
+        target = targets.at(index)
+        rules = options.rules.in_market(targets.contexts[index])
+        is_known = has_known[rows]
+        cart_index, node_ids = _lines(contents, rows[is_known], targets.device)
+        best = target.top_additions(Carts(cart_index, node_ids, int(is_known.sum())), top, rules)
+        if not is_known.all():
+            best = best.filled_with(target.best_sellers(top, rules), torch.from_numpy(is_known))
+
+        columns = list_columns(best)
+        if not options.reasons:
+            return to_frame(columns)
+        row, src = _lines(contents, rows[columns["question"].cpu().numpy()], targets.device)
+        return _with_reasons(columns, target, src, row)
+
+    names = ["basket", "dst", "rank", "score", "dst_name", *_optional_columns(targets, questions, options)]
+    label = partial(label_columns, names=names, of_rows={"basket": baskets["basket"]}, targets=targets)
+    return Answer(questions, "Completing baskets", max(ROWS_PER_BATCH // top, 1), ask, label)
+
+
+def group_baskets(lines: pl.DataFrame, context: Contexts) -> tuple[pl.DataFrame, Contexts]:
+    """Turn a table `basket,item[,context]` into `basket,items`. Return that, and the baskets' contexts.
+
+    `context` is that of the lines. Markets number their baskets apart, so one name in two is two baskets.
+    """
+    if lines["basket"].has_nulls():
+        raise UserError("The table has a row with no basket. Fill it in on every row.")
+    if "context" not in lines:
+        return lines.group_by("basket", maintain_order=True).agg(items="item"), context
+    lines = lines.with_columns(context=as_text(context))
+    baskets = lines.group_by("basket", "context", maintain_order=True).agg(items="item")
+    return baskets, baskets["context"]
+
+
+def _find_subjects(items: pl.Series, targets: TargetModels, options: ListOptions) -> pl.Series:
+    """Each item's node id, or null. One that gets the best sellers is marked in the answer, not warned of."""
+    if options.fill_unknown:
+        return targets.products.node_ids(items)
+    return find_node_ids(items, targets.products, stacklevel=5)
+
+
+def _to_indices(node_ids: pl.Series) -> Indices:
+    return node_ids.fill_null(UNKNOWN).to_numpy()
+
+
+def _is_first_mention(items: pl.Series, questions: Questions) -> np.ndarray:
+    """Which rows do not repeat an earlier one."""
+    if questions.is_per_row:
+        items = pl.DataFrame({"item": items, "target": questions.targets}).to_struct()
+    return items.is_first_distinct().to_numpy()
+
+
+def _incidence(items: pl.Series, targets: TargetModels, options: ListOptions) -> scipy.sparse.csr_array:
+    """The matrix [baskets, N] of the known products in each list of `items`."""
+    sizes = items.list.len().to_numpy()
+    node_ids = _to_indices(_find_subjects(items.filter(sizes > 0).explode(), targets, options))
+    is_known = node_ids != UNKNOWN
+    lines = (np.arange(len(items)).repeat(sizes)[is_known], node_ids[is_known])
+    shape = (len(items), len(targets.products))
+    return scipy.sparse.csr_array((np.ones(is_known.sum(), bool), lines), shape)
+
+
+def _lines(contents: scipy.sparse.csr_array, rows: Indices, device: torch.device) -> tuple[Tensor, Tensor]:
+    """For each product of the baskets at `rows`, its basket's index into `rows`, and its node id."""
+    index, node_ids = contents[rows].nonzero()
+    return torch.from_numpy(index).to(device, torch.int64), torch.from_numpy(node_ids).to(device, torch.int64)
+
+
+def _with_reasons(columns: dict[str, Tensor], target: TargetModel, src: Tensor, row: Tensor) -> pl.DataFrame:
+    """The table of lists, with the `reasons` of each row's partner and the products src[i] of row[i]."""
+    reasons = target.scorer.reasons(src, columns["dst_id"][row], row, len(columns["dst_id"]))
+    return to_frame(columns).with_columns(reasons=reasons)
+
+
+def _optional_columns(targets: TargetModels, questions: Questions, options: ListOptions) -> list[str]:
+    """They do not depend on the products asked about, so all of an export's files have the same."""
+    columns = list(DETAILS) if options.details else []
+    if options.details or options.fill_unknown or targets.has_cold_start:
+        columns.append("basis")
+    if options.reasons:
+        columns.append("reasons")
+    return columns + _context_column(questions)
+
+
+def _context_column(questions: Questions) -> list[str]:
+    return ["context"] if questions.names_targets else []
