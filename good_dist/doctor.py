@@ -28,7 +28,7 @@ from good_dist.distributed.zero import load_deepspeed
 from good_dist.nn.devices import has_bf16
 from good_dist.reporting.console import make_console, print_table
 from good_sharding.errors import UserError
-from good_sharding.partition import METHODS
+from good_sharding.partition import run_metis
 
 PACKAGES = ["good-dist", "torch", "numpy", "polars", "zarr", "dgl", "deepspeed"]
 MESSAGE_BYTES = {"1 KiB": 2**10, "16 MiB": 2**24}  # the small one shows latency, and the large one bandwidth
@@ -69,7 +69,7 @@ def _installed_version(package: str) -> str:
 
 def _partition_a_graph() -> None:
     complete_graph = csr_array(1 - np.eye(8))
-    METHODS["metis"](complete_graph, 2)
+    run_metis(complete_graph, complete_graph.sum(axis=1), 2)
 
 
 def _lock_a_file_in_the_cache() -> None:

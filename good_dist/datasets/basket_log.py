@@ -99,6 +99,7 @@ def from_baskets(
         stub=calendar.stub,
         last_day=last_day,
         forecast_dates=calendar.forecast,
+        nodes=len(products),
     )
     return DatasetContents(
         metadata=metadata,

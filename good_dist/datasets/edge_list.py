@@ -62,6 +62,7 @@ class EdgeList(Source):
             linked=snapshots,
             directed=data.directed,
             given_split=links["split"].count() > 0,  # only static links have kept theirs
+            nodes=len(products),
         )
         return DatasetContents(
             metadata=metadata,

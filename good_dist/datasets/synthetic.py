@@ -90,6 +90,7 @@ class SyntheticGraph:
         contexts = _context_names(self.settings)
         seasons = range(self.settings.seasons)
         snapshots = SnapshotSet(contexts, *np.divmod(np.arange(len(contexts) * len(seasons)), len(seasons)))
+        labels = [str(season + 1) for season in seasons]
         edges, remainder = divmod(self.settings.edges, len(snapshots))
         graphs = (
             self._edges(snapshot, position, edges + 1 if position < remainder else edges)
@@ -97,7 +98,7 @@ class SyntheticGraph:
         )
         returns = pl.concat(self._returns(snapshot, edges // EDGES_PER_RETURN) for snapshot in snapshots)
         return DatasetContents(
-            metadata=Metadata(contexts, [str(season + 1) for season in seasons], snapshots),
+            metadata=Metadata(contexts, labels, snapshots, nodes=self.settings.nodes),
             products=self._products(),
             snapshots=snapshots,
             graphs=graphs,

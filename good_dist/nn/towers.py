@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from good_sharding.snapshots import Direction, Snapshot
 
@@ -18,6 +19,10 @@ class View:
     direction: Direction = "both"
     mean: bool = False  # the mean over neighbours, in place of GCN's symmetric norm with self-loops
     max_neighbours: int | None = None  # each row keeps only its heaviest edges, with ties going to lower ids
+
+    def __hash__(self) -> int:
+        """Views key caches at every step, and the hundreds of snapshots of a pool are slow to hash."""
+        return hash((self.snapshots[:1], self.snapshots[-1:], len(self.snapshots), self.direction))
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,7 @@ class Tower:
         """The relations of all stages, in order and with repeats."""
         return list(itertools.chain(*self.stages))
 
-    @property
+    @cached_property
     def snapshots(self) -> tuple[Snapshot, ...]:
         """Every snapshot that the tower reads, once, in order of first use."""
         return tuple(dict.fromkeys(snapshot for view in self.views for snapshot in view.snapshots))

@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from good_dist.datasets.cache import cache_folder
@@ -29,17 +28,18 @@ STORED_STATIC = "timeless"  # the name of the column `static` on disk
 
 def snapshot_links(dataset: Dataset, snapshots: Iterable[Snapshot]) -> pl.DataFrame:
     """Return the table of the links in these snapshots, with each link of a context once."""
-    by_context: dict[str, list[Snapshot]] = {}
-    for snapshot in snapshots:
-        by_context.setdefault(snapshot.context, []).append(snapshot)
+    snapshots = list(snapshots)
+    edges = dataset.edges(snapshots)
     items = dataset.products.table["item"]
-    tables = [SCHEMA.to_frame()]
-    for context, context_snapshots in by_context.items():
-        edges = dataset.rows(context_snapshots, np.arange(dataset.nodes), "out").tocoo()
-        links = pl.DataFrame({"src": items.gather(edges.row), "dst": items.gather(edges.col)})
-        links = links.with_columns(context=pl.lit(context), static=dataset.metadata.is_static(context))
-        tables.append(links.select(SCHEMA.names()))
-    return pl.concat(tables)
+    contexts = pl.Series([snapshot.context for snapshot in snapshots], dtype=pl.String)
+    is_static = pl.Series([isinstance(snapshot.season, str) for snapshot in snapshots], dtype=pl.Boolean)
+    links = {
+        "context": contexts.gather(edges.snapshot_index),
+        "src": items.gather(edges.src),
+        "dst": items.gather(edges.dst),
+        "static": is_static.gather(edges.snapshot_index),
+    }
+    return pl.DataFrame(links, SCHEMA).unique(maintain_order=True)
 
 
 def training_links(dataset: Dataset, task: Task) -> pl.DataFrame:
@@ -51,8 +51,8 @@ def training_links(dataset: Dataset, task: Task) -> pl.DataFrame:
     # A context is read whole only to predict another, which any run would do, warm or not.
     snapshots = [
         snapshot
-        for snapshot in dataset.stats
-        if snapshot in seen and snapshot.context in evaluated and snapshot.season != WHOLE
+        for snapshot in sorted(seen, key=str)
+        if snapshot.context in evaluated and snapshot.season != WHOLE
     ]
     return snapshot_links(dataset, snapshots)
 

@@ -3,38 +3,47 @@
 import itertools
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
 from good_dist.distributed.partition_book import PartitionBook
 from good_dist.nn.sparse import CsrMatrix
 from good_dist.nn.towers import Tower, View
-from good_sharding.snapshots import Dataset, Snapshot
+from good_sharding.snapshots import Dataset
 
 DROPOUT_BITS = 20  # the low bits of a row's noise are left to dropout, so that it is independent of sampling
 
 
 class TowerDegrees:
-    """Looks up the nodes' degrees in the whole graphs that towers read."""
+    """Looks up nodes' degrees in the whole graphs that towers read. It keeps those of `node_ids` alone."""
 
-    def __init__(self, dataset: Dataset, weighted: bool, device: torch.device) -> None:
+    def __init__(
+        self, dataset: Dataset, weighted: bool, node_ids: NDArray[Any], device: torch.device
+    ) -> None:
         self._dataset = dataset
         self._weighted = weighted
+        self._node_ids = node_ids
         self._device = device
         self._degrees = cache(self._load_degrees)
 
-    def __call__(self, towers: Sequence[Tower], node_ids: Tensor) -> Tensor:
-        """The degrees [nodes, T] of these nodes. With no towers, it is one column of ones."""
+    def __call__(self, towers: Sequence[Tower], rows: Tensor) -> Tensor:
+        """The degrees [rows, T] of the nodes `node_ids[rows]`. With no towers, it is one column of ones."""
         if not towers:
-            return torch.ones(len(node_ids), 1, dtype=torch.float32, device=node_ids.device)
-        return torch.stack([self._degrees(tower.snapshots)[node_ids] for tower in towers], dim=1)
+            return torch.ones(len(rows), 1, dtype=torch.float32, device=rows.device)
+        return torch.stack([self._degrees(View(tower.snapshots))[rows] for tower in towers], dim=1)
 
-    def _load_degrees(self, snapshots: tuple[Snapshot, ...]) -> Tensor:
-        degrees = self._dataset.degrees(snapshots, weighted=self._weighted)
-        return torch.from_numpy(degrees).float().to(self._device)
+    def of_all_nodes(self) -> "TowerDegrees":
+        """The same look-up for every node, so that rows are node ids."""
+        return TowerDegrees(self._dataset, self._weighted, np.arange(self._dataset.nodes), self._device)
+
+    def _load_degrees(self, view: View) -> Tensor:
+        degrees = self._dataset.degrees(view.snapshots, weighted=self._weighted)
+        return torch.from_numpy(degrees[self._node_ids]).float().to(self._device)
 
 
 def load_adjacency(dataset: Dataset, view: View, book: PartitionBook, weighted: bool) -> CsrMatrix:
@@ -42,11 +51,11 @@ def load_adjacency(dataset: Dataset, view: View, book: PartitionBook, weighted: 
 
     A row starts with its self-loop, which weighs 0 in a mean, and goes on in order of node id. So it is the
     same under any partition. The degrees are the whole graph's: a sampled block's would make an embedding
-    depend on its batch.
+    depend on its batch. With `view.max_neighbours`, A is the pruned matrix, and D has its row sums.
     """
     local_ids = book.local_ids
     device = book.world.device
-    edges = dataset.rows(view.snapshots, local_ids, view.direction)
+    edges = dataset.rows(view.snapshots, local_ids, view.direction, view.max_neighbours)
     if not weighted:
         edges.data[:] = 1
 

@@ -46,7 +46,8 @@ class CooperativeSampler:
 
     def __init__(self, dataset: Dataset, book: PartitionBook, config: Config) -> None:
         self.book = book
-        self.degrees = TowerDegrees(dataset, config.model.degrees == "weighted", book.world.device)
+        is_weighted = config.model.degrees == "weighted"
+        self.degrees = TowerDegrees(dataset, is_weighted, book.local_ids, book.world.device)
         self._exact_first_hop = config.graph.exact_first_hop
         self._adjacency = cache(lambda view: load_adjacency(dataset, view, book, config.model.edge_weights))
         self._book_of_copies = cache(book.copies)
@@ -101,7 +102,7 @@ class CooperativeSampler:
             passes=passes,
             seed_rows=Rows(keyed.noise(key, seed_ids), all_reduce),
             dst_index=seed_rows,
-            degrees=self.degrees(towers, seed_ids),
+            degrees=self.degrees(towers, seed_rows),
             gather_inputs=lambda h: h,
         )
 

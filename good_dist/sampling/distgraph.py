@@ -27,9 +27,9 @@ class DistGraphSampler:
         self, client: GraphClient, edge_types: Sequence[View], book: PartitionBook, degrees: TowerDegrees
     ) -> None:
         self._client = client
-        self._edge_types = edge_types
+        self._edge_types = {view: index for index, view in enumerate(edge_types)}
         self._book = book
-        self._degrees = degrees
+        self._degrees = degrees.of_all_nodes()  # a rank's seeds may belong to any rank
 
     def sample_seeds(
         self, inputs: NodeInputs, towers: Sequence[Tower], node_ids: Tensor, fanout: int, key: int
@@ -92,7 +92,7 @@ class DistGraphSampler:
         self, views: Sequence[tuple[View, ...]], dst_rows: Rows, dst_ids: Tensor, fanout: int
     ) -> tuple[CsrMatrix, Tensor]:
         """One layer's edges [R · dst, N] into the nodes `dst_ids`, and the tower that each belongs to."""
-        edge_types = [self._edge_types.index(view) for view in itertools.chain(*views)]
+        edge_types = [self._edge_types[view] for view in itertools.chain(*views)]
         sampled = self._client.sample(edge_types, dst_ids.unique().cpu().numpy(), fanout)
         ids_by_tower = dst_rows.split_by_tower(dst_ids)
         matrices = []

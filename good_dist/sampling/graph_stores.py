@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import partial
 
 import numpy as np
@@ -26,6 +26,8 @@ from good_sharding.dist_parts import DistParts, Relation, dist_parts
 from good_sharding.errors import UserError
 from good_sharding.graph_service import Address, graph_service
 from good_sharding.partition import Partition, partition
+
+FEW_SNAPSHOTS = 64  # DGL serves all of so few, so that jobs with different windows can share its files
 
 TowersOfWindow = Callable[[Job, Window], list[Tower]]  # `Family.towers`: what a model reads in a window
 
@@ -49,7 +51,7 @@ def partition_graph(job: Job, ranks: int, towers: TowersOfWindow) -> Partitioned
     if not uses_distgraph:
         return PartitionedGraph(node_partition)
     edge_types = _edge_types(job, towers)
-    fingerprint = [_describe_for_cache(edge_types), job.config.model.edge_weights]
+    fingerprint = [[astuple(view) for view in edge_types], job.config.model.edge_weights]
     dgl_partitions = dist_parts(
         node_partition, fingerprint, lambda: (_load_relation(job, view) for view in edge_types)
     )
@@ -82,24 +84,16 @@ def _can_load_dgl(ranks: int) -> bool:
 
 
 def _edge_types(job: Job, towers: TowersOfWindow) -> list[View]:
-    """The graphs that DGL serves: every snapshot, and whatever merged graphs the model trains on."""
+    """The graphs that DGL serves: those that the model trains on, and every snapshot if they are few."""
     windows = list(job.task.training)
     if job.refit_steps:
         windows += job.task.refit
-    views = [View((snapshot,)) for snapshot in job.dataset.stats]
+    snapshots = job.dataset.snapshots
+    views = [View((snapshot,)) for snapshot in snapshots] if len(snapshots) <= FEW_SNAPSHOTS else []
     for window in windows:
         for tower in towers(job, window):
             views += tower.views
-    return list(dict.fromkeys(views))
-
-
-def _describe_for_cache(views: Sequence[View]) -> str:
-    """The views as text for a cache's fingerprint. Any change to the text makes stored partitions stale."""
-    descriptions = (
-        f"View(snapshots={view.snapshots!r}, direction={view.direction!r}, mean={view.mean!r})"
-        for view in views
-    )
-    return f"[{', '.join(descriptions)}]"
+    return list(dict.fromkeys(views)) or [View(())]  # DGL needs an edge type, even if the model has no towers
 
 
 def _load_relation(job: Job, view: View) -> Relation:

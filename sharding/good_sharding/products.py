@@ -23,12 +23,14 @@ class Products:
     def __len__(self) -> int:
         return len(self.table)
 
-    @property
+    @cached_property
     def type_ids(self) -> NDArray[np.int64]:
         """Each node's type as [N], numbered from 0 in order of the types' names."""
+        if not self.table["type"].count():
+            return np.zeros(len(self), np.int64)  # which takes no memory while it is only read
         return np.array(self.table["type"].fill_null("").rank("dense") - 1, np.int64)
 
-    @property
+    @cached_property
     def category_ids(self) -> NDArray[np.int64]:
         """Each node's category as [N], numbered from 0 in order of their names, or -1 if it has none."""
         if "category" not in self.table:
@@ -73,6 +75,8 @@ class Products:
     def _sorted_index(self) -> tuple[pl.Series, pl.Series]:
         """Every item key and alias in sorted order, and the node id of each."""
         numbered = self.table.select("item").with_row_index("node_id")
+        if self.aliases.is_empty() and numbered["item"].is_sorted():
+            return numbered["item"], numbered["node_id"].cast(pl.Int64)
         aliased = self.aliases.join(numbered, on="item").select(item="alias", node_id="node_id")
         index = pl.concat([numbered.select("item", "node_id"), aliased]).sort("item")
         return index["item"], index["node_id"].cast(pl.Int64)

@@ -80,6 +80,7 @@ class Metadata:
     given_split: bool = False  # the user chose the splits, so no model may read the held-out ones
     last_day: date | None = None  # of a log's baskets
     forecast_dates: Period | None = None  # of a log: the season after its last whole one
+    nodes: int = 0  # the number of products
 
     @property
     def whole_seasons(self) -> int:
@@ -121,6 +122,7 @@ class Metadata:
             given_split=stored["given_split"],
             last_day=parse_day(stored.get("last_day")),
             forecast_dates=Period.from_json(stored.get("forecast_dates")),
+            nodes=stored["nodes"],
         )
 
 

@@ -20,6 +20,18 @@ def adjacency():
     return load_adjacency(model.job.dataset, view, model.book, weighted=True)
 
 
+def test_a_pruned_view_is_normalised_by_the_weight_that_it_keeps():
+    model = model_of(*SMALL_JOB)
+    dataset = model.job.dataset
+    snapshots = tuple(model.job.task.validation.input_snapshots)
+    matrix = sum(dense(dataset, snapshot) for snapshot in snapshots)
+    np.put_along_axis(matrix, np.argsort(-matrix, 1, kind="stable")[:, 3:], 0, axis=1)
+    matrix += np.eye(dataset.nodes)
+    expected = matrix / np.sqrt(np.outer(matrix.sum(1), matrix.sum(1)))
+    pruned = load_adjacency(dataset, View(snapshots, max_neighbours=3), model.book, weighted=True)
+    np.testing.assert_allclose(pruned @ torch.eye(dataset.nodes), expected, rtol=1e-5)
+
+
 def sample(adjacency, fanout, key):
     rows = torch.arange(adjacency.width)
     return sample_neighbours([adjacency], [rows], fanout, keyed.noise(key, rows))

@@ -28,6 +28,11 @@ class Recipe:
         """Whether the model passes messages at all."""
         return self.encoder != "table"
 
+    @property
+    def has_layers_by_context(self) -> bool:
+        """Whether each input context has weights and a graph of its own, as a tower or as a relation."""
+        return self.mixes_contexts or self.encoder == "rgcn"
+
 
 GOOD = Recipe(by_season, coefficients="dirichlet", has_disentangler=True, has_batch_norm=True)
 GOOD_LC = Recipe(by_season, coefficients="learned", has_batch_norm=True)
