@@ -1,4 +1,4 @@
-"""Times `good-dist prepare` beside a pandas self-join, and then on made-up logs of 1.5M and 15M rows.
+"""Times `good-dist prepare` beside a pandas self-join, and then on made-up logs of several shapes.
 
 python benchmarks/prepare.py [--repeats 3]
 """
@@ -10,11 +10,16 @@ from pathlib import Path
 
 from harness import CONFIGS, GOOD_DIST, cost, in_new_process, parser_of, print_header, print_row
 
-ROWS = 1_500_000, 15_000_000
+LOGS = [  # rows, products, markets
+    (1_500_000, 70_000, 4),
+    (1_500_000, 70_000, 2000),
+    (1_500_000, 1_000_000, 4),
+    (15_000_000, 70_000, 4),
+]
 
 
-def write_log(path, rows, products):
-    """Write a year of baskets of about ten products, in four markets. Sales fall off with rank."""
+def write_log(path, rows, products, markets):
+    """Write a year of baskets of about ten products. Sales fall off with rank."""
     import numpy as np
     import polars as pl
 
@@ -25,7 +30,7 @@ def write_log(path, rows, products):
     pl.DataFrame({
         "basket": 31_000_000_000 + basket,
         "item": 800_000 + random.choice(products, rows, p=chances / chances.sum()),
-        "context": pl.Series(["north", "east", "south", "west"]).gather(basket % 4),
+        "context": basket % markets,
         "time": (np.datetime64("2023-01-01") + seconds).astype("datetime64[ms]"),
         "quantity": random.integers(1, 4, size=rows),
     }).write_csv(path, datetime_format="%F %T")  # fmt: skip
@@ -52,10 +57,11 @@ def main():
     print_cost("The Complete Journey, pandas", peer, repeats)
     ours = [*GOOD_DIST, "prepare", "--config", CONFIGS / "journey_full.yaml"]
     print_cost("The Complete Journey, good-dist", ours, repeats)
-    for rows in ROWS:
+    for rows, products, markets in LOGS:
         with tempfile.NamedTemporaryFile(suffix=".csv") as log:
-            in_new_process(write_log, log.name, rows, 70_000)
-            print_cost(f"{rows:,} rows of CSV", [*GOOD_DIST, "prepare", f"data.source={log.name}"], repeats=1)
+            in_new_process(write_log, log.name, rows, products, markets)
+            title = f"{rows:,} rows of CSV, {products:,} products, {markets:,} markets"
+            print_cost(title, [*GOOD_DIST, "prepare", f"data.source={log.name}"], repeats=1)
 
 
 if __name__ == "__main__":

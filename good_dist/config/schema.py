@@ -141,7 +141,7 @@ class DataConfig(Section):
     fold_case: bool = False
     """Treat ids that differ only in letter case as one product, written in capitals."""
     max_basket: int = Field(default=200, ge=2, le=10_000)
-    """Baskets with more products than this make no edges."""
+    """Baskets with more products than this are dropped. Each pair of one with over 200 counts 200 / size."""
     max_basket_span: str | None = None
     """Rows of one basket id that lie further apart, such as `30min`, `6h` or `3d`, are separate baskets.
     By default an hour, and a log with many such ids is refused."""
