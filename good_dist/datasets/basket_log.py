@@ -14,6 +14,7 @@ from good_dist.datasets.catalog import drop_excluded, find_catalogued, list_prod
 from good_dist.datasets.cleaning import CleaningReport, count, source_columns
 from good_dist.datasets.context_groups import group_contexts, limit_snapshots
 from good_dist.datasets.non_products import advise_on_non_products
+from good_dist.datasets.one_shop import fill_context, with_optional_context
 from good_dist.datasets.seasons import Calendar, make_calendar
 from good_dist.datasets.source_interface import Source
 from good_dist.io.columns import ColumnSpec
@@ -37,11 +38,16 @@ class BasketLog(Source):
             )
 
     def read(self, data: DataConfig) -> DatasetContents:
+        report = CleaningReport(data.source)
         catalog = read_catalog(data)
         # The table is passed on without a name, so that its memory is freed as soon as it has been cleaned.
-        return from_baskets(
-            read_table(data.source, _columns(data)), catalog, data, CleaningReport(data.source)
-        )
+        return from_baskets(_read_rows(data, report), catalog, data, report)
+
+
+def _read_rows(data: DataConfig, report: CleaningReport) -> pl.DataFrame:
+    header: list[str] = []
+    rows = read_table(data.source, with_optional_context(_columns(data), data, header))
+    return fill_context(rows, header, report)
 
 
 def _columns(data: DataConfig) -> ColumnSpec:

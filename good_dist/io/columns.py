@@ -4,7 +4,7 @@ A **role** is our name for a column, such as `item`. The user's table may call i
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -42,6 +42,8 @@ class ColumnSpec:
     """Whether to refuse a table that has any other column."""
     way_out: str = "Set data.columns.{role}."
     """How an error tells users to rename a column."""
+    on_header: Callable[[Sequence[str]], object] = lambda header: None
+    """It is called with the names in each header that is read."""
 
     def fit(self, header: Header) -> HeaderFit:
         """How well this line serves as the header, for choosing among lines, delimiters and sheets."""
@@ -54,6 +56,7 @@ class ColumnSpec:
 
     def positions(self, header: Header, table_name: object) -> dict[str, int]:
         """The index in `header` of each role that it has. A missing or repeated column is refused."""
+        self.on_header(filled_cells(header))
         matches = self._matches(header)
         for role in (*self.required, *self.optional):
             if role in self.required and role not in matches:

@@ -3,7 +3,7 @@
 No pair is stored. Only each product's number of partners in each snapshot is, as it is slow to derive.
 """
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,7 +19,7 @@ from good_sharding.graph_files import Baskets, Direction, GraphFiles, Positions,
 from good_sharding.pair_counts import PairCounts, count_partners, pair_weights
 from good_sharding.sparse_rows import offsets_of, renumber, split_into_blocks
 
-CACHE_BYTES = 2**27  # for the pair counts of the snapshots that were last asked for
+CACHE_BYTES = 2**27  # for the pair counts of snapshots that are asked for again and again
 CACHE_ENTRIES = 64
 COUNTED_LINES = 2**16  # whose partners are counted at a time, unless one snapshot has more
 MAX_THREADS = 4
@@ -84,6 +84,7 @@ class BasketFiles(GraphFiles):
         self._first_lines = offsets_of(stats["sales"])
         self._first_sold = offsets_of(stats["products"])
         self._cache: OrderedDict[bytes, PairCounts] = OrderedDict()  # by positions, the latest used last
+        self._recent: deque[bytes] = deque(maxlen=CACHE_ENTRIES)  # what is read once is not cached
 
     def baskets(self, positions: Positions) -> Baskets:
         starts, stops = _ranges(self._first_baskets, positions)
@@ -100,10 +101,12 @@ class BasketFiles(GraphFiles):
     ) -> Iterator[csr_array]:
         key = positions.tobytes()
         counts = self._cache.pop(key, None)
+        recurs = counts is not None or key in self._recent
         if counts is None:
+            self._recent.append(key)
             counts = PairCounts(self._incidence(positions), 2 * int(self._edges[positions].sum()))
         blocks = counts.row_blocks(node_ids)
-        if counts.nbytes <= CACHE_BYTES:
+        if recurs and counts.nbytes <= CACHE_BYTES:
             self._cache[key] = counts
         held = sum(cached.nbytes for cached in self._cache.values())
         while held > CACHE_BYTES or len(self._cache) > CACHE_ENTRIES:
