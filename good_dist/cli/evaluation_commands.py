@@ -9,20 +9,32 @@ from good_dist.cli import options
 
 @click.command()
 @options.run
+@click.option(
+    "--out", type=options.FILE, help="Write each target's figures to this CSV, Parquet or xlsx file."
+)
 @options.overrides
-def evaluate(run: Path, overrides: tuple[str, ...]) -> None:
+def evaluate(run: Path, out: Path | None, overrides: tuple[str, ...]) -> None:
     """Evaluate RUN on its held-out links, beside the baselines.
 
     KEY=VALUE may set model.coefficients and evaluation.*.
     """
     from good_dist.evaluation.evaluator import Evaluator
+    from good_dist.evaluation.market_table import MARKET_COLUMNS
+    from good_dist.io.results import check_replaceable, write_table
+    from good_dist.io.stages import stage
     from good_dist.reporting.console import make_console
     from good_dist.reporting.terminal import print_summary
     from good_dist.runs.restore import restore_run
 
-    model, progress = restore_run(run, overrides)
+    if out:
+        check_replaceable(out, MARKET_COLUMNS)
+    with stage("Reading the run and its data"):
+        model, progress = restore_run(run, overrides)
     evaluation = Evaluator(model.job, model.book).evaluate(model, progress)
     print_summary(make_console(), evaluation.summary)
+    if out:
+        write_table(evaluation.markets, out)
+        click.echo(f"Each target's figures are in {out}")
 
 
 @click.command()

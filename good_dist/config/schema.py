@@ -391,9 +391,11 @@ class EvaluationConfig(Section):
     """`evaluation`: the sizes of the evaluation sets, and the cut-off of the ranking metrics."""
 
     max_links: PositiveInt = 250_000
-    """Pooled metrics use a fixed sample of this many links per target, if it has more."""
+    """Pooled metrics use a fixed sample of this many links per target. Over four markets share them."""
     max_queries: PositiveInt = 2000
-    """Ranking metrics use a fixed sample of this many queries per target, if it has more."""
+    """Ranking metrics use a fixed sample of this many queries per target. Over four markets share them."""
+    max_markets: PositiveInt | None = None
+    """The test uses a fixed sample of this many markets. By default it follows the data's size."""
     top: PositiveInt = 20
     """The cut-off of NDCG and recall."""
 

@@ -2,29 +2,33 @@
 
 A target's metrics are the plain means over its evaluated contexts: itself, or else its proxies. The overall
 metrics are means over the targets, under `Metric.weight`. Bootstrap replicates are averaged in the same way.
+Where many markets share a budget, each has too few queries for that, and it is they that are resampled.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
 
-from good_dist.evaluation.bootstrap import percentile_interval
+from good_dist.evaluation.bootstrap import percentile_interval, resampled_market_means
 from good_dist.evaluation.comparison import Comparison, Gain
 from good_dist.evaluation.context_results import ContextResult
-from good_dist.evaluation.evaluation_set import EvaluationSet
-from good_dist.evaluation.metrics import MetricValues, find_metric, interval_metrics
+from good_dist.evaluation.evaluation_set import FEW_PRODUCTS, SetFacts
+from good_dist.evaluation.metrics import MetricValues, find_metric, interval_metrics, verdict_metrics
+from good_dist.evaluation.spread import NAMED_LOSSES, Losses
 
 MIN_THIN_CONTEXTS = 10  # if all contexts are thin, it takes this many to give an interval
+MIN_RESAMPLED_MARKETS = 10
 
 TargetResults = Sequence[ContextResult]  # of the contexts on which one target is evaluated
 
 
-def target_weight(metric: str, evaluation_sets: Iterable[EvaluationSet]) -> float:
+def target_weight(metric: str, sets: Iterable[SetFacts]) -> float:
     """The weight in a mean over targets of the target that is evaluated on these sets."""
     weight = find_metric(metric).weight
-    return sum(map(weight, evaluation_sets)) if weight else 1
+    return sum(map(weight, sets)) if weight else 1
 
 
 def compare_target(results: TargetResults, baselines: Sequence[str]) -> Comparison:
@@ -55,6 +59,26 @@ def compare_overall(
     return replace(means, gains=_gains(means, targets))
 
 
+def find_losses(comparisons: Mapping[str, Comparison], overall: Comparison) -> dict[str, Losses]:
+    """For each metric of the verdict, the targets in which the model is behind the best baseline overall.
+
+    A target's own best baseline would not do: on a few queries, one of several is often ahead by luck.
+    """
+    losses = {}
+    for metric in verdict_metrics(overall.gains):
+        baseline = overall.gains[metric].baseline
+        gains = {
+            target: comparison.model[metric] - comparison.baselines[baseline][metric]
+            for target, comparison in comparisons.items()
+            if metric in comparison.model and metric in comparison.baselines[baseline]
+        }
+        behind = [target for target, gain in gains.items() if gain < 0]
+        clear = {target for target in behind if comparisons[target].gains[metric].is_clear_loss}
+        behind.sort(key=lambda target: (target not in clear, gains[target]))
+        losses[metric] = Losses(baseline, len(gains), len(behind), len(clear), behind[:NAMED_LOSSES])
+    return losses
+
+
 def _mean_over_contexts(rows: Sequence[MetricValues]) -> MetricValues:
     """Each metric's mean over the contexts in which it is defined."""
     return {metric: fmean(row[metric] for row in rows if metric in row) for metric in _metric_names(rows)}
@@ -69,7 +93,7 @@ def _mean_over_targets(rows: Sequence[MetricValues], targets: Sequence[TargetRes
         for row, results in zip(rows, targets, strict=True):
             if metric in row:
                 values.append(row[metric])
-                weights.append(target_weight(metric, _evaluation_sets(results)))
+                weights.append(target_weight(metric, _facts(results)))
         means[metric] = fmean(values, weights)
     return means
 
@@ -86,20 +110,23 @@ def _gains(means: Comparison, targets: Sequence[TargetResults]) -> dict[str, Gai
 
 def _interval(metric: str, baseline: str, targets: Sequence[TargetResults]) -> tuple[float, float] | None:
     """The interval of the mean gain over the targets, or None if there are too few links to tell."""
-    evaluation_sets: set[EvaluationSet] = set()
-    replicates = []
-    weights = []
+    weight_of: dict[ContextResult, float] = defaultdict(float)
     for results in targets:
         measured = [result for result in results if result.has_gain(metric, baseline)]
-        if not measured:
-            continue
-        evaluation_sets.update(_evaluation_sets(measured))
-        replicates.append(np.mean([result.resampled_gain(metric, baseline) for result in measured], axis=0))
-        weights.append(target_weight(metric, _evaluation_sets(results)))
+        weight = target_weight(metric, _facts(results))
+        for result in measured:
+            weight_of[result] += weight / len(measured)
+    weights = np.array(list(weight_of.values()))
 
-    are_all_thin = all(evaluation_set.is_thin for evaluation_set in evaluation_sets)
-    if are_all_thin and len(evaluation_sets) < MIN_THIN_CONTEXTS:
+    if all(result.facts.shares_budget for result in weight_of):
+        if len(weight_of) >= MIN_RESAMPLED_MARKETS:
+            gains = np.array([result.gain(metric, baseline) for result in weight_of])
+            return percentile_interval(resampled_market_means(gains, weights))
+        if sum(result.model.resamplable[metric].sample_size for result in weight_of) < FEW_PRODUCTS:
+            return None
+    if all(result.facts.is_thin for result in weight_of) and len(weight_of) < MIN_THIN_CONTEXTS:
         return None
+    replicates = [result.resampled_gain(metric, baseline) for result in weight_of]
     return percentile_interval(np.average(replicates, axis=0, weights=weights))
 
 
@@ -107,5 +134,5 @@ def _metric_names(rows: Sequence[MetricValues]) -> list[str]:
     return list(dict.fromkeys(metric for row in rows for metric in row))
 
 
-def _evaluation_sets(results: TargetResults) -> list[EvaluationSet]:
-    return [result.evaluation_set for result in results]
+def _facts(results: TargetResults) -> Iterable[SetFacts]:
+    return (result.facts for result in results)

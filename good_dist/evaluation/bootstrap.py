@@ -5,6 +5,7 @@ an exponential weight, and a pair weighs the product of its endpoints' weights. 
 every call, so the replicates of markets that share products can be averaged.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,18 @@ def resampled_means(values: NDArray[Any], src: NDArray[Any], dst: NDArray[Any] |
     return np.concatenate(means)
 
 
+def resampled_market_means(values: NDArray[Any], weights: NDArray[Any]) -> Replicates:
+    """Replicates of the weighted mean of `values` [M], one for each market, with the markets resampled.
+
+    A Bayesian bootstrap has (M - 1) / (M + 1) of the variance of a mean, which matters for a dozen markets.
+    """
+    count = len(values)
+    resampled = weights * np.random.default_rng(0).exponential(size=(REPLICATES, count))
+    mean = np.average(values, weights=weights)
+    deviations = resampled @ values / resampled.sum(1) - mean
+    return np.asarray(mean + deviations * np.sqrt((count + 1) / (count - 1)))
+
+
 def percentile_interval(replicates: Replicates) -> tuple[float, float]:
     """The bounds of the central `CONFIDENCE_LEVEL` of the replicates."""
     low, high = np.quantile(replicates, [(1 - CONFIDENCE_LEVEL) / 2, (1 + CONFIDENCE_LEVEL) / 2])
@@ -54,6 +67,11 @@ def _node_weights(node_ids: NDArray[Any], batch: int) -> NDArray[Any]:
     Tabulation hashing, over an id's two digits in `HASH_BASE`, saves a draw for every node of the catalogue.
     """
     high, low = np.divmod(node_ids, HASH_BASE)
-    table = np.random.default_rng(batch).random((HASH_BASE + high.max() + 1, REPLICATES_PER_BATCH))
+    table = _hash_table(batch, HASH_BASE + int(high.max()) + 1)
     uniform = (table[low] + table[HASH_BASE + high]) % 1
     return np.asarray(-np.log1p(-uniform))
+
+
+@lru_cache(2 * REPLICATES // REPLICATES_PER_BATCH)
+def _hash_table(batch: int, rows: int) -> NDArray[np.float64]:
+    return np.random.default_rng(batch).random((rows, REPLICATES_PER_BATCH))

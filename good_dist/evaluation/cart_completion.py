@@ -4,12 +4,10 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import polars as pl
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from good_dist.datasets.baskets import basket_matrix
 from good_dist.distributed.partition_book import PartitionBook
 from good_dist.evaluation.measurements import Mean
 from good_dist.evaluation.metrics import LIST_LENGTH
@@ -19,10 +17,6 @@ from good_dist.retrieval.interface import Scorer, query_batches
 from good_dist.retrieval.type_constraints import TypeConstraints
 from good_dist.sampling import keyed
 from good_sharding.snapshots import Dataset, Snapshot
-
-# Each product of a cart is scored exactly against the whole catalogue, so a large one gets fewer carts.
-MAX_CART_SCORES = 2**22  # carts times nodes
-MIN_CARTS = 200
 
 ID_OFFSETS = 2**22  # a context's carts are numbered from a random one of these, so contexts seldom overlap
 
@@ -38,11 +32,10 @@ class CartSample:
     @classmethod
     def draw(cls, dataset: Dataset, labels: Snapshot, max_carts: int) -> Self:
         """A fixed sample of the baskets of two or more products. In turn, they show 1 to `MAX_SHOWN`."""
-        lines = dataset.table("baskets").filter(context=labels.context, season=labels.season)
-        shared = lines.select("basket", "node_id").filter(pl.len().over("basket") > 1).collect()
-        count = min(max_carts, max(MAX_CART_SCORES // dataset.nodes, MIN_CARTS))
-        chosen = keyed.subset(keyed.key("carts"), shared["basket"].n_unique(), count).numpy()
-        baskets = basket_matrix(shared, dataset.nodes)[chosen]
+        incidence = dataset.baskets([labels]).incidence
+        shared = np.flatnonzero(np.diff(incidence.indptr) > 1)
+        chosen = keyed.subset(keyed.key("carts"), len(shared), max_carts).numpy()
+        baskets = incidence[shared[chosen]]
 
         random = np.random.default_rng(keyed.key("shown"))
         shown = baskets.copy()

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from good_dist.evaluation.metrics import MetricValues
 from good_dist.evaluation.sameness import CommonestPartner
+from good_dist.evaluation.spread import PROXY_KINDS, Losses, MarketSample
 from good_sharding.errors import listing
 
 MODEL = "model"  # the model's key among the baselines' names, in summary.json, insights.json and W&B
@@ -18,6 +19,11 @@ class Gain:
     baseline: str
     difference: float
     interval: tuple[float, float] | None  # None if there are too few links to tell
+
+    @property
+    def is_clear_loss(self) -> bool:
+        """Whether the whole interval lies below zero."""
+        return self.interval is not None and self.interval[1] < 0
 
     def to_json(self) -> dict[str, Any]:
         """An entry under `leads` or `overall_leads` in summary.json."""
@@ -60,6 +66,13 @@ class SplitSummary:
     overall: Comparison
     proxies: dict[str, dict[str, MetricValues]]  # for a target with no links, the model's metrics by proxy
     commonest_partners: dict[str, CommonestPartner] = field(default_factory=dict)  # in the model's lists
+    sample: MarketSample | None = None  # only a job with many markets has one
+    losses: dict[str, Losses] = field(default_factory=dict)  # by metric, if there are many targets
+
+    @property
+    def target_count(self) -> int:
+        """The number of targets with metrics. A summary that was read back has `targets` only if few."""
+        return self.sample.targets if self.sample else len(self.targets)
 
     def subjects(self, max_targets: int) -> list[tuple[str, Comparison]]:
         """The comparisons to show, each after the words for what it covers.
@@ -67,13 +80,23 @@ class SplitSummary:
         Each target has one, unless there are more than `max_targets`. Several also have the overall one.
         """
         subjects = []
-        if len(self.targets) <= max_targets:
+        if self.target_count <= max_targets:
             subjects = [(self._describe(target), comparison) for target, comparison in self.targets.items()]
-        if len(self.targets) > 1:
-            subjects.append((f"all {len(self.targets)} targets", self.overall))
+        if self.target_count > 1:
+            is_sampled = self.sample is not None and self.sample.size < self.sample.linked
+            subjects.append(
+                (f"{'a sample of' if is_sampled else 'all'} {self.target_count:,} targets", self.overall)
+            )
         return subjects
 
+    def describe_proxies(self, target: str) -> str:
+        """The markets that were evaluated in a target's place: their names, or else their number and kind."""
+        proxies = self.proxies[target]
+        if self.sample and self.sample.proxy_kind:
+            return f"{len(proxies)} {PROXY_KINDS[self.sample.proxy_kind]}"
+        return listing(proxies)
+
     def _describe(self, target: str) -> str:
-        if proxies := self.proxies.get(target):
-            return f"{listing(proxies)}, standing in for {target}"
+        if self.proxies.get(target):
+            return f"{self.describe_proxies(target)}, standing in for {target}"
         return target

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from good_dist.evaluation.bootstrap import REPLICATES, Replicates
-from good_dist.evaluation.evaluation_set import EvaluationSet
+from good_dist.evaluation.evaluation_set import EvaluationSet, SetFacts
 from good_dist.evaluation.insights import ReliabilityCurve
 from good_dist.evaluation.measurements import Resamplable
-from good_dist.evaluation.metrics import METRICS, MetricValues
+from good_dist.evaluation.metrics import METRICS, Cost, MetricValues
 from good_dist.evaluation.pooled import ScoredPairs
 from good_dist.evaluation.predictions import Predictions
 from good_dist.evaluation.ranking import PartnerShare
@@ -23,7 +23,7 @@ class ScorerResult:
 
     metrics: MetricValues
     resamplable: Mapping[str, Resamplable]  # those of the metrics that have an interval
-    pairs: ScoredPairs  # for the ROC curve
+    pairs: ScoredPairs | None  # for the ROC curve. This and the next two need a budget of `Cost.HIGH`
     reliability_curve: ReliabilityCurve | None  # only a forecast of rates has one
     commonest_partner: PartnerShare | None  # a static context has none
 
@@ -34,7 +34,7 @@ def evaluate_scorer(evaluation_set: EvaluationSet, scorer: Scorer, threshold: fl
     A score above `threshold` predicts a link. With no threshold, a score above the median does.
     """
     settings = evaluation_set.job.config.evaluation
-    predictions = Predictions(evaluation_set, scorer, threshold, settings.max_queries)
+    predictions = Predictions(evaluation_set, scorer, threshold)
     values = {}
     resamplable = {}
     for metric in METRICS:
@@ -46,6 +46,8 @@ def evaluate_scorer(evaluation_set: EvaluationSet, scorer: Scorer, threshold: fl
         if metric.has_interval:
             assert isinstance(measurement, Resamplable), f"{name} cannot have an interval"
             resamplable[name] = measurement
+    if evaluation_set.budget.cost < Cost.HIGH:
+        return ScorerResult(values, resamplable, pairs=None, reliability_curve=None, commonest_partner=None)
     forecast_pairs = predictions.forecast_pairs
     return ScorerResult(
         metrics=values,
@@ -59,10 +61,8 @@ def evaluate_scorer(evaluation_set: EvaluationSet, scorer: Scorer, threshold: fl
 class ContextResult:
     """The results of the model and of each baseline on one evaluation set."""
 
-    def __init__(
-        self, evaluation_set: EvaluationSet, model: ScorerResult, baselines: Mapping[str, ScorerResult]
-    ) -> None:
-        self.evaluation_set = evaluation_set
+    def __init__(self, facts: SetFacts, model: ScorerResult, baselines: Mapping[str, ScorerResult]) -> None:
+        self.facts = facts
         self.model = model
         self.baselines = baselines
         self._replicates: dict[tuple[str, str], Replicates] = {}
@@ -70,6 +70,10 @@ class ContextResult:
     def has_gain(self, metric: str, baseline: str) -> bool:
         """Whether the metric is defined here for both the model and the baseline."""
         return metric in self.model.metrics and metric in self.baselines[baseline].metrics
+
+    def gain(self, metric: str, baseline: str) -> float:
+        """The model's metric minus the baseline's."""
+        return self.model.metrics[metric] - self.baselines[baseline].metrics[metric]
 
     def resampled_gain(self, metric: str, baseline: str) -> Replicates:
         """Bootstrap replicates of the model's metric minus the baseline's.
@@ -84,8 +88,20 @@ class ContextResult:
         of_model = self.model.resamplable[metric]
         of_baseline = self.baselines[baseline].resamplable[metric]
         replicates = of_model.resample_gain(of_baseline)
-        if not self.evaluation_set.is_thin:
+        if not self.facts.is_thin:
             return replicates
         # The products of one basket all agree, so resampling them hides that the whole gain may be chance.
-        random = np.random.default_rng(keyed.key("thin", self.evaluation_set.labels.context))
+        random = np.random.default_rng(keyed.key("thin", self.facts.context))
         return replicates + random.standard_normal(REPLICATES) * (of_model.value - of_baseline.value)
+
+
+def evaluate_context(
+    evaluation_set: EvaluationSet, model: Scorer, threshold: float | None, baselines: Mapping[str, Scorer]
+) -> ContextResult:
+    """Evaluate the model, which has this threshold, and each baseline. Every rank calls it."""
+    baseline_results = {
+        name: evaluate_scorer(evaluation_set, baseline, threshold=None)
+        for name, baseline in baselines.items()
+    }
+    model_result = evaluate_scorer(evaluation_set, model, threshold)
+    return ContextResult(evaluation_set.facts, model_result, baseline_results)

@@ -1,18 +1,19 @@
 """Scorers that count, and learn nothing."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from good_dist.evaluation.counts import FEW_SNAPSHOTS, load_counts, open_counts, snapshot_sizes
 from good_dist.nn.tiles import tile_size
 from good_dist.retrieval.interface import Scorer
 from good_sharding.snapshots import Dataset, Snapshot
 
 CELLS_PER_TILE = 2**16  # of log-likelihood ratios, whose many temporaries then stay in the cache
+TINY_COUNT = 1e-30
 
 
 class Popularity(Scorer):
@@ -22,10 +23,12 @@ class Popularity(Scorer):
     """
 
     def __init__(self, dataset: Dataset, snapshots: Sequence[Snapshot], device: torch.device) -> None:
-        popularity = np.zeros(dataset.nodes)
-        for snapshot in snapshots:
-            if stats := dataset.stats.get(snapshot):
-                popularity += dataset.sales(snapshot) / np.float64(stats.baskets or stats.edges)
+        sizes = snapshot_sizes(dataset, snapshots).clip(min=1)
+        if len(snapshots) > FEW_SNAPSHOTS:
+            popularity = load_counts(dataset, snapshots, 1 / sizes).sales
+        else:
+            shares = (dataset.sales(snapshot) / size for snapshot, size in zip(snapshots, sizes, strict=True))
+            popularity = sum(shares, np.zeros(dataset.nodes))
         self._popularity = torch.from_numpy(popularity).to(device)
 
     def score_pairs(self, src: Tensor, dst: Tensor) -> Tensor:
@@ -45,24 +48,18 @@ class PairCounts(Scorer):
     """
 
     def __init__(self, dataset: Dataset, snapshots: Sequence[Snapshot]) -> None:
-        self._dataset = dataset
-        self._snapshots = snapshots
+        self._counts = open_counts(dataset, snapshots)
 
-    @cached_property
+    @property
     def sales(self) -> NDArray[np.float64]:
         """[N]: the baskets that hold each product, in all the snapshots."""
-        sales = np.zeros(self._dataset.nodes)
-        for snapshot in self._snapshots:
-            sales += self._dataset.sales(snapshot)
-        return sales
+        return self._counts.sales
 
     def score_pairs(self, src: Tensor, dst: Tensor) -> Tensor:
-        counts = self._dataset.weights(self._snapshots, src.cpu().numpy(), dst.cpu().numpy())
-        return torch.from_numpy(counts).to(src.device)
+        return torch.from_numpy(self._counts.weights(src.cpu().numpy(), dst.cpu().numpy())).to(src.device)
 
     def score_all(self, queries: Tensor, incoming: bool = False) -> Tensor:
-        counts = self._dataset.rows(self._snapshots, queries.cpu().numpy())
-        return torch.from_numpy(counts.toarray()).to(queries.device)
+        return torch.from_numpy(self._counts.rows(queries.cpu().numpy()).toarray()).to(queries.device)
 
     def cart_terms(self, queries: Tensor) -> Tensor:
         counts = self.score_all(queries).float()
@@ -106,10 +103,10 @@ class LogLikelihoodRatio(Scorer):
 
 def count_baskets(dataset: Dataset, snapshots: Sequence[Snapshot]) -> int:
     """The number of baskets in all these snapshots."""
-    return sum(dataset.stats[snapshot].baskets or 0 for snapshot in snapshots if snapshot in dataset.stats)
+    return int(dataset.stats_column("baskets", snapshots).sum())
 
 
 def _x_log_x(*counts: Tensor) -> Tensor:
-    """Σ x log x over some tensors of whole numbers, with 0 log 0 = 0."""
-    first, *others = (count.clamp(min=1).log_().mul_(count) for count in counts)
+    """Σ x log x over some tensors of counts, which may be fractional, with 0 log 0 = 0."""
+    first, *others = (count.clamp(min=TINY_COUNT).log_().mul_(count) for count in counts)
     return sum(others, start=first)

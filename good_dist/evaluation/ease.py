@@ -4,12 +4,11 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-import polars as pl
 import torch
 from scipy.sparse import csr_array, diags_array
 from torch import Tensor
 
-from good_dist.datasets.baskets import basket_matrix
+from good_dist.distributed.world import World
 from good_dist.evaluation.counting import PairCounts, count_baskets
 from good_dist.retrieval.interface import Scorer
 from good_sharding.snapshots import Dataset, Snapshot
@@ -31,7 +30,9 @@ class Ease(Scorer):
     of its products' rows of W. Only the `MAX_PRODUCTS` best sellers have weights. Other pairs go by count.
     """
 
-    def __init__(self, dataset: Dataset, snapshots: Sequence[Snapshot], device: torch.device) -> None:
+    def __init__(self, dataset: Dataset, snapshots: Sequence[Snapshot], world: World) -> None:
+        """Every rank builds it. The main one fits the weights, and sends them to the others."""
+        device = world.device
         self._counts = PairCounts(dataset, snapshots)
         sales = self._counts.sales
         sold = int(np.count_nonzero(sales))
@@ -39,8 +40,11 @@ class Ease(Scorer):
         self._has_tail = sold > MAX_PRODUCTS
 
         # A last row and column of zeros serve all other products.
-        weights = _fit_weights(_read_baskets(dataset, snapshots), best_sellers, sold)
-        self._weights = torch.nn.functional.pad(weights, (0, 1, 0, 1)).to(device)
+        weights = torch.empty(0, len(best_sellers) + 1)
+        if world.is_main:
+            fitted = _fit_weights(_read_baskets(dataset, snapshots), best_sellers, sold)
+            weights = torch.nn.functional.pad(fitted, (0, 1, 0, 1))
+        self._weights = world.all_gather(weights.to(device))
         indices = np.full(dataset.nodes, len(best_sellers))
         indices[best_sellers] = np.arange(len(best_sellers))
         self._indices = torch.from_numpy(indices).to(device)  # [N], into the weights
@@ -74,10 +78,8 @@ class Ease(Scorer):
 def _read_baskets(dataset: Dataset, snapshots: Sequence[Snapshot]) -> csr_array:
     """The 0/1 matrix [baskets, N] of the snapshots' baskets, or of about `MAX_BASKETS` of them."""
     stride = max(math.ceil(count_baskets(dataset, snapshots) / MAX_BASKETS), 1)
-    wanted = pl.LazyFrame(list(snapshots), {"context": pl.String, "season": pl.Int32}, orient="row")
-    lines = dataset.table("baskets").join(wanted, ["context", "season"], how="semi", maintain_order="left")
-    lines = lines.filter(pl.col("basket").rle_id() % stride == 0)
-    return basket_matrix(lines.select("basket", "node_id").collect(), dataset.nodes)
+    incidence = dataset.baskets(snapshots).incidence
+    return incidence[::stride] if stride > 1 else incidence
 
 
 def _fit_weights(baskets: csr_array, node_ids: np.ndarray, sold: int) -> Tensor:

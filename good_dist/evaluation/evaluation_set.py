@@ -4,25 +4,25 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from good_dist.config.schema import NegativesConfig
-from good_dist.distributed.partition_book import PartitionBook
+from good_dist.evaluation.budgets import Budget, full_budget
 from good_dist.evaluation.calibration import WeightedPairs, sample_negatives
 from good_dist.evaluation.cart_completion import CartSample
-from good_dist.evaluation.counting import PairCounts
-from good_dist.evaluation.linked_types import find_type_constraints
+from good_dist.evaluation.gains import HeldOutGains
+from good_dist.evaluation.held_out_season import HeldOutSeason
 from good_dist.sampling import keyed
 from good_dist.sampling.links import LinkTable
-from good_dist.tasks.job import Job
 from good_sharding.errors import UserError
-from good_sharding.snapshots import TRAIN, WHOLE, Direction, Snapshot
+from good_sharding.snapshots import WHOLE, Direction, Snapshot
 
 # With fewer linked products or baskets than these, a bootstrap says little about another sample.
 FEW_PRODUCTS = 30
 FEW_BASKETS = 10
+
+MAX_KEPT_GAINS = 2**18  # queries times nodes. So few are computed once for all scorers
 
 
 @dataclass(frozen=True)
@@ -36,39 +36,57 @@ class PairSample:
     is_link: Tensor  # [P]
 
 
+@dataclass(frozen=True)
+class SetFacts:
+    """What a result keeps of its evaluation set, whose samples would take too much memory."""
+
+    context: str
+    link_count: int
+    query_count: int
+    is_thin: bool  # the labels rest on so few baskets or products that resampling them would say nothing
+    shares_budget: bool
+
+
 class EvaluationSet:
     """Fixed samples of the snapshot `labels`, which depend on neither the number of ranks nor `train.seed`.
 
-    They hold only the products that are known by the end of `season`. Samples are drawn with collectives when
-    first used, so every rank must use the same ones.
+    They hold only the products that are known by the end of `season`, and by default have the full budget.
+    Samples are drawn with collectives when first used, so every rank must use the same ones.
     """
 
-    def __init__(self, job: Job, book: PartitionBook, labels: Snapshot, season: int) -> None:
-        self.job = job
-        self.book = book
+    def __init__(self, season: HeldOutSeason, labels: Snapshot, budget: Budget | None = None) -> None:
+        self.job = job = season.job
+        self.book = season.book
         self.labels = labels
         self.season = season
+        self.budget = budget or full_budget(job)
         self.is_static: bool = job.dataset.metadata.is_static(labels.context)
         # A static context's links in the other splits are neither negatives nor wrong answers.
         self.all_links = Snapshot(labels.context, WHOLE) if self.is_static else labels
-        self.is_known = torch.from_numpy(job.dataset.known_products(season)).to(book.world.device)  # [N]
+        self.is_known = season.is_known  # [N]
+        self.link_count: int = job.dataset.stats[labels].edges
+        self.type_constraints = season.type_constraints(labels.context)
+        self._kept_gains: HeldOutGains | None = None
 
-        self._links = LinkTable(job, book, [labels], season, [self.all_links])
-        self.link_count: int = self._links.links
-        self.pairs = self._sample_pairs("uniform")
+    def require_negatives(self) -> None:
+        """Refuse labels that link every pair. Every rank calls it."""
+        known = len(self.season.known_ids)
+        has_one_type = len(self.type_constraints.linked_types) == 1
+        if has_one_type and self.job.dataset.stats[self.all_links].edges < known * (known - 1) // 2:
+            return
         if self.pairs.is_link.all():
             raise UserError(
-                f'"{labels.context}" links every pair that it could, so no forecast can be judged.'
+                f'"{self.labels.context}" links every pair that it could, so no forecast can be judged.'
             )
-        self.type_constraints = find_type_constraints(job, book, labels.context, job.task.training)
 
     @property
-    def is_thin(self) -> bool:
-        """Whether the labels rest on so few baskets or products that resampling them would say nothing."""
+    def facts(self) -> SetFacts:
+        """The sizes of the labels and of the sample of queries."""
         stats = self.job.dataset.stats[self.labels]
-        if stats.baskets and stats.baskets < FEW_BASKETS:
-            return True
-        return stats.products < FEW_PRODUCTS
+        is_thin = stats.products < FEW_PRODUCTS or 0 < (stats.baskets or 0) < FEW_BASKETS
+        return SetFacts(
+            self.labels.context, self.link_count, len(self.queries), is_thin, self.budget.is_shared
+        )
 
     @property
     def has_counts(self) -> bool:
@@ -82,8 +100,13 @@ class EvaluationSet:
 
     @cached_property
     def carts(self) -> CartSample:
-        """Up to `evaluation.max_queries` of the held-out baskets."""
-        return CartSample.draw(self.job.dataset, self.labels, self.job.config.evaluation.max_queries)
+        """A sample of the held-out baskets."""
+        return CartSample.draw(self.job.dataset, self.labels, self.budget.carts)
+
+    @cached_property
+    def pairs(self) -> PairSample:
+        """A sample of the links, with uniform negatives."""
+        return self._sample_pairs("uniform")
 
     @cached_property
     def weighted_negatives(self) -> WeightedPairs:
@@ -103,15 +126,14 @@ class EvaluationSet:
     @cached_property
     def is_new_pair(self) -> Tensor:
         """[P]: which of `pairs` no context had linked before."""
-        earlier_counts = PairCounts(self.job.dataset, self._earlier_snapshots)
-        is_new = earlier_counts.score_pairs(self.pairs.local_src, self.pairs.local_dst) == 0
-        return self._all_gather_mask(is_new)
+        earlier = self.season.earlier_trade(self.labels.context).counts
+        counts = earlier.weights(self.pairs.local_src.cpu().numpy(), self.pairs.local_dst.cpu().numpy())
+        return self._all_gather_mask(torch.from_numpy(counts == 0).to(self.book.world.device))
 
-    @cached_property
+    @property
     def earlier_sales(self) -> Tensor:
         """[N]: each product's sales before the held-out season, in all contexts."""
-        sales = PairCounts(self.job.dataset, self._earlier_snapshots).sales
-        return torch.from_numpy(sales).to(self.book.world.device)
+        return self.season.earlier_trade(self.labels.context).sales
 
     @cached_property
     def ranked_links(self) -> tuple[Tensor, Tensor]:
@@ -121,11 +143,29 @@ class EvaluationSet:
         all_gather = self.book.world.all_gather
         return all_gather(pairs.src[pairs.label]), all_gather(pairs.dst[pairs.label])
 
-    def sample_queries(self, max_queries: int) -> Tensor:
+    @cached_property
+    def queries(self) -> Tensor:
         """[Q]: a fixed sample of the nodes that have a held-out link."""
-        linked = torch.from_numpy(np.flatnonzero(self.job.dataset.degrees([self.labels], "out")))
-        chosen = keyed.subset(keyed.key("queries"), len(linked), max_queries)
-        return linked[chosen].to(self.book.world.device)
+        linked = self._degrees[0].nonzero()[:, 0].cpu()
+        # With one key, markets that sell the same products would all be asked about the same few.
+        key = keyed.key("queries", self.labels.context) if self.budget.is_shared else keyed.key("queries")
+        return linked[keyed.subset(key, len(linked), self.budget.queries)].to(self.book.world.device)
+
+    def gains(self, queries: Tensor, is_forbidden: Tensor) -> HeldOutGains:
+        """What a list for each of a batch of `queries` can gain, less the known products `is_forbidden`."""
+        if self._kept_gains is not None:
+            return self._kept_gains
+        gains = HeldOutGains.of(
+            self.known(self.counts(queries)), self.known(self.chance(queries)), is_forbidden
+        )
+        if len(self.queries) * self.job.dataset.nodes <= MAX_KEPT_GAINS:  # so this is the rank's only batch
+            self._kept_gains = gains
+        return gains
+
+    def known(self, columns: Tensor) -> Tensor:
+        """The known products' columns of [Q, N]. Even at -inf, the others would tie for the last ranks."""
+        known_ids = self.season.known_ids
+        return columns.index_select(1, known_ids) if len(known_ids) < columns.shape[1] else columns
 
     def counts(self, queries: Tensor) -> Tensor:
         """[Q, N]: the held-out weight of the link from each query to every node."""
@@ -154,28 +194,13 @@ class EvaluationSet:
         return outgoing, degrees("in") if self.job.dataset.metadata.directed else outgoing
 
     @cached_property
-    def _earlier_snapshots(self) -> list[Snapshot]:
-        """All that any context showed before the held-out season.
-
-        A static context showed its training split, or all of its links if the model reads them all. While
-        such an input is itself evaluated, it is hidden from the model.
-        """
-        inputs = self.job.task.validation.input_snapshots
-        read_whole = {snapshot.context for snapshot in inputs if snapshot.season == WHOLE}
-        read_whole.discard(self.labels.context)
-        earlier_seasons = {TRAIN, *range(self.season)}
-
-        def was_shown(snapshot: Snapshot) -> bool:
-            if snapshot.context in read_whole:
-                return snapshot.season == WHOLE
-            return snapshot.season in earlier_seasons
-
-        return list(filter(was_shown, self.job.dataset.stats))
+    def _links(self) -> LinkTable:
+        return LinkTable(self.job, self.book, [self.labels], self.season.number, [self.all_links])
 
     def _sample_pairs(self, negative_sampler: Literal["uniform", "popularity"]) -> PairSample:
         negatives = NegativesConfig(mix={negative_sampler: 1})
         seed_text = f"exam {self.labels.season}"  # fixes the draw: other words would change every metric
-        pairs = self._links.fixed_sample(self.job.config.evaluation.max_links, negatives, seed_text)
+        pairs = self._links.fixed_sample(self.budget.links, negatives, seed_text)
         return PairSample(
             local_src=pairs.src,
             local_dst=pairs.dst,

@@ -15,6 +15,21 @@ from good_dist.evaluation.ranking import NO_PARTNER, discounts, expected_gains
 from good_dist.retrieval.demand import affinity
 
 
+class HeldOutGains(NamedTuple):
+    """What each node gains in the lists of Q queries, and what the best possible lists do in all."""
+
+    counts: Tensor  # [Q, N] the held-out baskets of each pair
+    excess: Tensor  # [Q, N] their affinity
+    ideal_by_baskets: Tensor  # [Q]
+    ideal_by_affinity: Tensor  # [Q]
+
+    @classmethod
+    def of(cls, counts: Tensor, chance: Tensor, is_forbidden: Tensor) -> "HeldOutGains":
+        """From the held-out counts, those that chance would give, and the nodes that may not be listed."""
+        excess = affinity(counts, chance)
+        return cls(counts, excess, _ideal_gains(counts, is_forbidden), _ideal_gains(excess, is_forbidden))
+
+
 class ListGains(NamedTuple):
     """For each of Q queries, Σₖ gainₖ / log₂(k + 1) over its list, and over its best possible list."""
 
@@ -36,21 +51,17 @@ class ListGains(NamedTuple):
         )
 
     @classmethod
-    def from_scores(cls, scores: Tensor, affinities: Tensor, counts: Tensor, chance: Tensor) -> "ListGains":
-        """Rank by `scores` and by `affinities`, against the held-out `counts` and what `chance` would give.
-
-        All are [Q, N]. A node that may not be listed has -inf in the first two.
-        """
-        is_forbidden = scores.isneginf()
-        excess = affinity(counts, chance)
-        by_baskets, _ = _discounted_gains(scores, counts)
-        by_affinity, partners = _discounted_gains(affinities, excess)
+    def from_scores(cls, scores: Tensor, affinities: Tensor, held_out: HeldOutGains) -> "ListGains":
+        """Rank by `scores` and by `affinities`, both [Q, N]. A node that may not be listed has -inf."""
+        by_score = _top(scores)
+        by_affinity = by_score if affinities is scores else _top(affinities)
+        top_affinities, partners = by_affinity
         return cls(
-            by_baskets=by_baskets,
-            ideal_by_baskets=_ideal_gains(counts, is_forbidden),
-            by_affinity=by_affinity,
-            ideal_by_affinity=_ideal_gains(excess, is_forbidden),
-            partners=partners,
+            by_baskets=_discounted_gains(scores, held_out.counts, *by_score),
+            ideal_by_baskets=held_out.ideal_by_baskets,
+            by_affinity=_discounted_gains(affinities, held_out.excess, *by_affinity),
+            ideal_by_affinity=held_out.ideal_by_affinity,
+            partners=partners.where(top_affinities.isfinite(), NO_PARTNER),
         )
 
 
@@ -74,16 +85,19 @@ class CountedLists:
         return Measurement((self.baskets().value + self.affinity().value) / 2)
 
 
-def _discounted_gains(scores: Tensor, gains: Tensor) -> tuple[Tensor, Tensor]:
-    """The discounted gain [Q] of the lists by `scores` [Q, N], and those lists. Empty ranks gain 0."""
-    top_scores, partners = scores.topk(min(LIST_LENGTH, scores.shape[1]), dim=1)
-    is_filled = top_scores.isfinite()
-    by_rank = expected_gains(scores, gains, top_scores, partners).where(is_filled, 0)
-    return by_rank @ discounts(by_rank), partners.where(is_filled, NO_PARTNER)
+def _top(scores: Tensor) -> tuple[Tensor, Tensor]:
+    """The scores [Q, K] of each row's list, and its partners."""
+    return scores.topk(min(LIST_LENGTH, scores.shape[1]), dim=1)
+
+
+def _discounted_gains(scores: Tensor, gains: Tensor, top_scores: Tensor, partners: Tensor) -> Tensor:
+    """The discounted gain [Q] of the `_top` lists of `scores` [Q, N]. Empty ranks gain 0."""
+    by_rank = expected_gains(scores, gains, top_scores, partners).where(top_scores.isfinite(), 0)
+    return by_rank @ discounts(by_rank)
 
 
 def _ideal_gains(gains: Tensor, is_forbidden: Tensor) -> Tensor:
     """The discounted gain [Q] of the lists that are in the order of `gains` [Q, N] themselves."""
-    allowed = gains.masked_fill(is_forbidden, -torch.inf)
-    by_rank = allowed.topk(min(LIST_LENGTH, gains.shape[1]), dim=1).values.double().nan_to_num(neginf=0)
+    best, _ = _top(gains.masked_fill(is_forbidden, -torch.inf))
+    by_rank = best.double().nan_to_num(neginf=0)
     return by_rank @ discounts(by_rank)

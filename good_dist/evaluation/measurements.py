@@ -20,6 +20,11 @@ class Measurement:
 class Resamplable(Measurement, ABC):
     """A measurement that keeps what its value was computed from, so that a gain can have an interval."""
 
+    @property
+    @abstractmethod
+    def sample_size(self) -> int:
+        """The number of queries, carts or pairs that the value rests on."""
+
     @abstractmethod
     def resample_gain(self, baseline: Self) -> Replicates:
         """Bootstrap replicates of this value minus that of a baseline on the same evaluation set."""
@@ -38,6 +43,10 @@ class Mean(Resamplable):
         """The mean of `terms`. All three tensors have one length."""
         return cls(terms.mean().item(), terms, src, dst)
 
+    @property
+    def sample_size(self) -> int:
+        return len(self.src)
+
     def resample_gain(self, baseline: Self) -> Replicates:
         return resample_mean(self.terms - baseline.terms, self.src, self.dst)
 
@@ -55,6 +64,10 @@ class RatioOfSums(Resamplable):
         """The ratio, which is 0 if there was nothing to gain. All three tensors have one length."""
         total = denominators.sum().item()
         return cls(numerators.sum().item() / total if total > 0 else 0.0, numerators, denominators, src)
+
+    @property
+    def sample_size(self) -> int:
+        return len(self.src)
 
     def resample_gain(self, baseline: Self) -> Replicates:
         """A node has the same weights in both means, so their ratio is that of the weighted sums."""

@@ -7,11 +7,12 @@ also needs a cached property of `Predictions` that computes this data.
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
+from functools import cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from good_dist.evaluation.evaluation_set import EvaluationSet
+    from good_dist.evaluation.evaluation_set import EvaluationSet, SetFacts
     from good_dist.evaluation.measurements import Measurement
     from good_dist.evaluation.predictions import Predictions
 
@@ -29,6 +30,14 @@ class Group(Enum):
     DIAGNOSTIC = auto()  # what popularity alone cannot win
 
 
+class Cost(IntEnum):
+    """What a metric costs in each market. Where markets are many, fewer of them have the dearer metrics."""
+
+    LOW = auto()  # the first ten partners of a few queries
+    MEDIUM = auto()  # whole rankings, and carts
+    HIGH = auto()  # samples of links and negatives, or the lists of many queries
+
+
 @dataclass(frozen=True)
 class Metric:
     """How one metric is named, computed, averaged and shown."""
@@ -43,12 +52,14 @@ class Metric:
     """Whether `@` and the value of `evaluation.top` follow its name and its title."""
     applies_to: "Callable[[EvaluationSet], bool] | None" = None
     """Whether a context has what it needs. By default all do."""
-    weight: "Callable[[EvaluationSet], float] | None" = None
+    weight: "Callable[[SetFacts], float] | None" = None
     """What a context adds to its target's weight in a mean over targets. By default targets weigh alike."""
     verdict_position: int | None = None
     """Where the verdict names it, if at all. It then has an interval, so `measure` must be `Resamplable`."""
     group: Group = Group.LINKS
     """The table in which it is shown."""
+    cost: Cost = Cost.HIGH
+    """In how many markets it is measured, if they are many."""
     is_higher_better: bool = True
     """Whether the report marks the highest value as the best."""
 
@@ -74,7 +85,7 @@ def _filtered_metric(
         title,
         measure,
         applies_to=lambda evaluation_set: evaluation_set.is_static,
-        weight=lambda evaluation_set: evaluation_set.link_count,
+        weight=lambda facts: facts.link_count,
         verdict_position=verdict_position,
         group=Group.FILTERED,
     )
@@ -97,6 +108,7 @@ METRICS = (
         applies_to=_has_counts,
         verdict_position=1,
         group=Group.COUNTS,
+        cost=Cost.LOW,
     ),
     Metric(
         "affinity@10",
@@ -105,6 +117,7 @@ METRICS = (
         applies_to=_has_counts,
         verdict_position=2,
         group=Group.COUNTS,
+        cost=Cost.LOW,
     ),
     Metric(
         "cart@10",
@@ -113,21 +126,22 @@ METRICS = (
         applies_to=_has_baskets,
         verdict_position=3,
         group=Group.COUNTS,
+        cost=Cost.MEDIUM,
     ),
     Metric(
         "calibration",
         "calibration",
         lambda p: p.forecast_pairs.calibration() if p.forecast_pairs else None,
-        weight=lambda evaluation_set: evaluation_set.link_count,
+        weight=lambda facts: facts.link_count,
         group=Group.COUNTS,
         is_higher_better=False,
     ),
     Metric("accuracy", "accuracy", lambda p: p.pairs.accuracy(p.link_threshold)),
     Metric("roc_auc", "ROC-AUC", lambda p: p.pairs.roc_auc(), verdict_position=5),
     Metric("average_precision", "AP", lambda p: p.pairs.average_precision()),
-    Metric("ndcg", "NDCG", lambda p: p.lists.ndcg(), has_cutoff=True, verdict_position=4),
-    Metric("recall", "recall", lambda p: p.lists.recall(), has_cutoff=True),
-    Metric("mrr", "MRR", lambda p: p.lists.mrr()),
+    Metric("ndcg", "NDCG", lambda p: p.lists.ndcg(), has_cutoff=True, verdict_position=4, cost=Cost.MEDIUM),
+    Metric("recall", "recall", lambda p: p.lists.recall(), has_cutoff=True, cost=Cost.MEDIUM),
+    Metric("mrr", "MRR", lambda p: p.lists.mrr(), cost=Cost.MEDIUM),
     _filtered_metric("filtered_mrr", "filtered MRR", lambda p: p.filtered_ranks.mrr(), verdict_position=6),
     _filtered_metric("hits@1", "hits@1", lambda p: p.filtered_ranks.hits(1)),
     _filtered_metric("hits@3", "hits@3", lambda p: p.filtered_ranks.hits(3)),
@@ -147,9 +161,12 @@ METRICS = (
 )
 
 # It only picks the best step. Its two halves are in the tables.
-LIST_QUALITY = Metric("lists", "list quality", lambda p: p.counted_lists.quality(), applies_to=_has_counts)
+LIST_QUALITY = Metric(
+    "lists", "list quality", lambda p: p.counted_lists.quality(), applies_to=_has_counts, cost=Cost.LOW
+)
 
 
+@cache
 def find_metric(name: str) -> Metric:
     """The metric with this name or stored name: `ndcg` and `ndcg@20` give the same one."""
     for metric in (*METRICS, LIST_QUALITY):

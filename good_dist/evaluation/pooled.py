@@ -79,6 +79,10 @@ class RocAuc(Resamplable):
 
     pairs: ScoredPairs
 
+    @property
+    def sample_size(self) -> int:
+        return len(self.pairs.src)
+
     def resample_gain(self, baseline: Self) -> Replicates:
         """To first order, the changes from resampling the links and from resampling the negatives add up."""
         pairs = self.pairs

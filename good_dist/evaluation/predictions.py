@@ -32,10 +32,11 @@ class Predictions:
     evaluation_set: EvaluationSet
     scorer: Scorer
     threshold: float | None  # the score above which it predicts a link, if it has one
-    max_queries: int
 
     def measure(self, metric: Metric) -> Measurement | None:
-        """Compute a metric. The result is None if it does not apply to this context, or is undefined."""
+        """Compute a metric. The result is None if it does not apply here, is too dear, or is undefined."""
+        if metric.cost > self.evaluation_set.budget.cost:
+            return None
         if metric.applies_to and not metric.applies_to(self.evaluation_set):
             return None
         return metric.measure(self)
@@ -63,6 +64,7 @@ class Predictions:
     @property
     def lists(self) -> RankedLists:
         """The `evaluation.top` partners of each query, by score."""
+        assert self._rankings.lists is not None
         return self._rankings.lists
 
     @property
@@ -85,7 +87,7 @@ class Predictions:
             partners = self.counted_lists.gains.partners
         else:
             partners = self.lists.partners[:, :LIST_LENGTH]
-        return PartnerShare.of(partners, self.evaluation_set.is_known.nonzero()[:, 0])
+        return PartnerShare.of(partners, self.evaluation_set.season.known_ids)
 
     @cached_property
     def forecast_pairs(self) -> ForecastPairs | None:
@@ -124,9 +126,7 @@ class Predictions:
 
     @cached_property
     def _rankings(self) -> Rankings:
-        queries = self.evaluation_set.sample_queries(self.max_queries)
-        top = self.evaluation_set.job.config.evaluation.top
-        return rank_partners(self.evaluation_set, self.scorer, queries, top)
+        return rank_partners(self.evaluation_set, self.scorer)
 
     def _score(self, sample: PairSample) -> ScoredPairs:
         local_scores = self.scorer.score_pairs(sample.local_src, sample.local_dst)

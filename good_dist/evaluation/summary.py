@@ -2,16 +2,24 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from itertools import islice
+from typing import Any, Self, TypeVar
 
 from good_dist.evaluation.baselines import baseline_title
 from good_dist.evaluation.comparison import MODEL, Comparison, Gain, SplitSummary
 from good_dist.evaluation.metrics import MetricValues
 from good_dist.evaluation.sameness import CommonestPartner
+from good_dist.evaluation.spread import Losses, MarketSample
 from good_dist.evaluation.verdict import Verdict, split_verdicts
 from good_sharding.errors import listing
 from good_sharding.periods import Period
 from good_sharding.snapshots import TEST, VALIDATION
+
+# With many markets, summary.json and W&B have entries by target for no more than this. markets.csv has all.
+MAX_LISTED_TARGETS = 128
+MAX_NAMED_TARGETS = 8  # in sentences
+
+Entry = TypeVar("Entry")
 
 
 @dataclass(frozen=True)
@@ -19,7 +27,7 @@ class SelectionScores:
     """One scorer's value of the metric `train.select_by` on the validation links."""
 
     overall: float
-    by_target: Mapping[str, float]
+    by_target: Mapping[str, float]  # of a sample, if the targets are many
 
 
 @dataclass(frozen=True)
@@ -63,13 +71,19 @@ class Summary:
         return self.model if scorer == MODEL else baseline_title(scorer)
 
     def remarks(self) -> list[str]:
-        """Sentences on which history the model read, and on which weights make the forecast."""
-        return [self._history_remark(), self._weights_remark()]
+        """Sentences on which markets were sampled, which history was read, and which weights forecast."""
+        samples = [f"{split.name.capitalize()}: {split.sample}" for split in self.splits if split.sample]
+        return [*samples, self._history_remark(), self._weights_remark()]
 
     def to_json(self) -> dict[str, Any]:
         """The content of summary.json, which is by field, then by split, and then by target."""
+        final = self.final_split
+        own_history = self.own_history
+        if final.sample:
+            own_history = {use: _first_entries(seasons) for use, seasons in own_history.items()}
+        verdicts = self.verdicts(MAX_NAMED_TARGETS if final.sample else final.target_count)
         stored: dict[str, Any] = {
-            "verdict": [str(verdict) for verdict in self.verdicts(len(self.final_split.targets))],
+            "verdict": [str(verdict) for verdict in verdicts],
             VALIDATION: {},
             TEST: {},
             "baselines": {},
@@ -79,7 +93,7 @@ class Summary:
             "stand_ins": {},
             "commonest_partners": {},
             "seasons": {},
-            "own_history": self.own_history,
+            "own_history": own_history,
             "model": self.model,
             "step": self.step,
             "forecast_step": self.forecast_step,
@@ -108,7 +122,9 @@ class Summary:
     def _history_remark(self) -> str:
         uses = []
         for use, seasons_by_target in self.own_history.items():
-            if seasons_by_target:
+            if len(seasons_by_target) > MAX_NAMED_TARGETS:
+                uses.append(f"{use} (up to {max(seasons_by_target.values())} each)")
+            elif seasons_by_target:
                 counts = listing(f"{target}: {seasons}" for target, seasons in seasons_by_target.items())
                 uses.append(f"{use} ({counts})")
         if not uses:
@@ -124,20 +140,39 @@ class Summary:
         )
 
 
+def listed_targets(split: SplitSummary) -> dict[str, Comparison]:
+    """The comparisons that summary.json and W&B hold by target: all, or none if they are too many."""
+    return {} if split.sample and split.target_count > MAX_LISTED_TARGETS else split.targets
+
+
+def _first_entries(by_target: Mapping[str, Entry]) -> dict[str, Entry]:
+    return dict(islice(by_target.items(), MAX_LISTED_TARGETS))
+
+
 def _store_split(stored: dict[str, Any], split: SplitSummary) -> None:
     """Write one split's entry under each field of summary.json that has one."""
     name = split.name
-    targets = split.targets.items()
+    listed = listed_targets(split)
+    targets = listed.items()
     stored[name] = {target: comparison.model for target, comparison in targets}
     stored["baselines"][name] = {target: comparison.baselines for target, comparison in targets}
     stored["overall"][name] = split.overall.by_scorer
     stored["leads"][name] = {target: _store_gains(comparison) for target, comparison in targets}
     stored["overall_leads"][name] = _store_gains(split.overall)
-    stored["stand_ins"][name] = split.proxies
-    partners = split.commonest_partners.items()
+    stored["stand_ins"][name] = {
+        target: by_proxy for target, by_proxy in split.proxies.items() if target in listed
+    }
+    partners = (
+        _first_entries(split.commonest_partners) if split.sample else split.commonest_partners
+    ).items()
     stored["commonest_partners"][name] = {target: partner.to_json() for target, partner in partners}
     if split.season is not None:
         stored["seasons"][name] = split.season
+    if split.sample:
+        stored.setdefault("markets", {})[name] = split.sample.to_json()
+    if split.losses:
+        losses = {metric: loss.to_json() for metric, loss in split.losses.items()}
+        stored.setdefault("losses", {})[name] = losses
 
 
 def _load_split(stored: Mapping[str, Any], name: str) -> SplitSummary:
@@ -150,6 +185,8 @@ def _load_split(stored: Mapping[str, Any], name: str) -> SplitSummary:
     overall_model = overall_baselines.pop(MODEL)
     overall_gains = _load_gains(stored.get("overall_leads", {}).get(name, {}))
     partners = stored.get("commonest_partners", {}).get(name, {})
+    sample = stored.get("markets", {}).get(name)
+    losses = stored.get("losses", {}).get(name, {})
     return SplitSummary(
         name=name,
         season=stored["seasons"].get(name),
@@ -157,6 +194,8 @@ def _load_split(stored: Mapping[str, Any], name: str) -> SplitSummary:
         overall=Comparison(overall_model, overall_baselines, overall_gains),
         proxies=stored["stand_ins"][name],
         commonest_partners={target: CommonestPartner.from_json(entry) for target, entry in partners.items()},
+        sample=MarketSample.from_json(sample) if sample else None,
+        losses={metric: Losses.from_json(entry) for metric, entry in losses.items()},
     )
 
 

@@ -60,6 +60,7 @@ class Verdict:
     subject: str
     findings: list[Finding]  # losses first
     warning: str | None = None  # that the lists are much alike
+    losses: str | None = None  # in which of many targets the model is behind
 
     @property
     def outcome(self) -> Outcome:
@@ -72,16 +73,34 @@ class Verdict:
     def __str__(self) -> str:
         findings = ". It ".join(map(str, self.findings))
         text = f"On the {self.split} links of {self.subject}, {self.model} {findings}."
-        return f"{text} {self.warning}" if self.warning else text
+        return " ".join(filter(None, [text, self.losses, self.warning]))
 
 
 def split_verdicts(model: str, split: SplitSummary, max_targets: int) -> list[Verdict]:
     """A verdict on the named model for each of `split.subjects(max_targets)`. Losses come first."""
     verdicts = [
-        Verdict(model, split.name, subject, _findings(comparison), _sameness_warning(split, comparison))
+        Verdict(
+            model=model,
+            split=split.name,
+            subject=subject,
+            findings=_findings(comparison),
+            warning=_sameness_warning(split, comparison),
+            losses=_describe_losses(split) if comparison is split.overall else None,
+        )
         for subject, comparison in split.subjects(max_targets)
     ]
     return sorted(verdicts, key=lambda verdict: verdict.outcome is not Outcome.LOSS)
+
+
+def _describe_losses(split: SplitSummary) -> str | None:
+    """Sentences that count the targets in which the model is behind, and name the worst."""
+    losses = {metric: loss for metric, loss in split.losses.items() if loss.behind}
+    if not losses:
+        return None
+    text = f"It is {'; '.join(loss.describe(metric) for metric, loss in losses.items())}."
+    if any(loss.clearly_behind < loss.behind for loss in losses.values()):
+        text += " A shortfall that is not clear may be noise, as one target has few queries and carts."
+    return text
 
 
 def _sameness_warning(split: SplitSummary, comparison: Comparison) -> str | None:

@@ -29,13 +29,13 @@ RESULT_COLUMNS = ColumnSpec(
 )
 
 
-def check_replaceable(path: Path) -> None:
+def check_replaceable(path: Path, columns: ColumnSpec = RESULT_COLUMNS) -> None:
     """Refuse an output path of a format that is not written, or that holds anything but earlier results."""
     if path.suffix.lower() in READ_ONLY_SUFFIXES:
         raise UserError(f"{path.suffix} files are not written. Write to .xlsx, .csv or .parquet.")
     if path.is_file() and path.stat().st_size:
         try:
-            read_one_version(path, lambda file: read_table(file, RESULT_COLUMNS))
+            read_one_version(path, lambda file: read_table(file, columns))
         except UserError:
             raise UserError(
                 f"{path} holds something other than earlier results. Give another file."

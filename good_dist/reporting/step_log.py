@@ -18,7 +18,7 @@ class StepRecord:
     metrics: Mapping[str, float]  # the losses, the links, the learning rate and the seconds by activity
     seconds: float
     refit: bool = False
-    coefficients: Mapping[str, float] = field(default_factory=dict)  # by input context
+    coefficients: Mapping[str, float] = field(default_factory=dict)  # by input context, or by pool
     validation: Validation | None = None
     peak_gib: float | None = None  # of the rank that needed the most; measured with each validation
 

@@ -1,11 +1,14 @@
 """What commands print about a dataset, a job and its results."""
 
+import math
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from rich.console import Console
 
 from good_dist.evaluation.comparison import SplitSummary
+from good_dist.evaluation.spread import PROXY_KINDS, proxy_kind
 from good_dist.evaluation.summary import Summary
 from good_dist.evaluation.verdict import Outcome
 from good_dist.families.registry import family_of
@@ -21,24 +24,23 @@ if TYPE_CHECKING:
 
 MAX_TARGETS = 4  # with more, only their overall metrics are printed
 COLUMN_WIDTH = 12  # a season's date, and padding
+MAX_SNAPSHOT_LINES = 60  # a longer table of snapshots is summed over the contexts
+LINES_PER_CONTEXT = 3
+MAX_SUMMED_SEASONS = 12
+MAX_NAMED_CONTEXTS = 6
 
 
 def print_dataset(console: Console, dataset: Dataset) -> None:
-    """Print the size of every snapshot, and the notes on what was dropped from the data."""
+    """Print the size of every snapshot, or of each season if they are many, and what was dropped."""
     metadata = dataset.metadata
-    seasonal = [context for context in metadata.contexts if not metadata.is_static(context)]
-    static = [context for context in metadata.contexts if metadata.is_static(context)]
-    title = _describe_size(dataset)
-
     label_width = max(map(len, metadata.contexts)) + COLUMN_WIDTH
     seasons_per_table = max((console.width - label_width) // COLUMN_WIDTH, 1)
-    for start in range(0, len(metadata.seasons), seasons_per_table):
-        labels = metadata.seasons[start : start + seasons_per_table]
-        columns: dict[int | str, str] = dict(enumerate(labels, start))
-        _print_snapshot_stats(console, "Continued" if start else title, dataset, seasonal, columns)
-    if static:
-        columns = {split: split for split in (WHOLE, *SPLITS)}
-        _print_snapshot_stats(console, "With no seasons" if seasonal else title, dataset, static, columns)
+    tables = max(math.ceil(len(metadata.seasons) / seasons_per_table), 1)
+    lines = tables * LINES_PER_CONTEXT * (len(metadata.contexts) + 1)
+    if lines > MAX_SNAPSHOT_LINES:
+        _print_season_totals(console, dataset)
+    else:
+        _print_snapshots(console, dataset, seasons_per_table)
 
     console.print()
     for note in dataset.notes:
@@ -54,10 +56,9 @@ def print_advice(console: Console, dataset: Dataset) -> None:
 def print_job(console: Console, job: Job) -> None:
     """Print what a job predicts from what, how it splits the seasons, and what its inputs lack."""
     task = job.task
-    inputs = f" from {listing(task.inputs)}" if task.reads_inputs else ""
-    console.print(f"\nPredicting {listing(task.targets)}{inputs}.")
-    for target in task.proxies:
-        console.print(_describe_proxies(job, target))
+    console.print(f"\nPredicting {_describe_roles(task)}.")
+    if task.proxies:
+        console.print(_describe_proxies(job))
     if any(isinstance(labels.season, int) for labels in task.validation.labels):
         console.print(_describe_seasons(task))
     if job.forecast_period:
@@ -66,7 +67,9 @@ def print_job(console: Console, job: Job) -> None:
     for split, window in task.held_out.items():
         unlinked = [labels.context for labels in window.labels if labels not in job.dataset.metadata.linked]
         if unlinked:
-            console.print(f"No {split} links, and so no such metrics, for {listing(unlinked, 6)}.")
+            console.print(
+                f"No {split} links, and so no such metrics, for {listing(unlinked, MAX_NAMED_CONTEXTS)}."
+            )
     if job.features and job.featureless:
         instead = family_of(job.config).featureless_input(job)
         console.print(
@@ -105,7 +108,51 @@ def _describe_size(dataset: Dataset) -> str:
     snapshots = [snapshot for snapshot in dataset.stats if snapshot.season not in SPLITS]
     edges = sum(dataset.stats[snapshot].edges for snapshot in snapshots)
     linked = dataset.metadata.linked.intersection(snapshots)
-    return f"{dataset.nodes:,} products and {edges:,} edges in {len(linked)} snapshots"
+    return f"{dataset.nodes:,} products and {edges:,} edges in {len(linked):,} snapshots"
+
+
+def _print_season_totals(console: Console, dataset: Dataset) -> None:
+    """Print a row for each of the latest seasons, summed over the contexts, and name the largest of those."""
+    metadata = dataset.metadata
+    by_season: dict[int | str, list[SnapshotStats]] = defaultdict(list)
+    edges: Counter[str] = Counter(dict.fromkeys(metadata.contexts, 0))
+    for (context, season), stats in dataset.stats.items():
+        by_season[season].append(stats)
+        edges[context] += 0 if season in SPLITS else stats.edges
+
+    labels: dict[int | str, str] = dict(list(enumerate(metadata.seasons))[-MAX_SUMMED_SEASONS:])
+    labels |= {split: split for split in (WHOLE, *SPLITS) if split in by_season}
+    header = ["season", "contexts", *(["baskets"] if dataset.has_baskets else []), "edges"]
+    rows = []
+    for season, label in labels.items():
+        totals = {
+            "contexts": len(by_season[season]),
+            "baskets": sum(stats.baskets or 0 for stats in by_season[season]),
+            "edges": sum(stats.edges for stats in by_season[season]),
+        }
+        rows.append([label, *(f"{totals[name]:,}" for name in header[1:])])
+    print_table(console, _describe_size(dataset), header, rows)
+
+    if len(metadata.seasons) > MAX_SUMMED_SEASONS:
+        console.print(
+            f"\nThese are the last of {len(metadata.seasons):,} seasons from {metadata.seasons[0]} on."
+        )
+    by_size = (context for context, _ in edges.most_common())
+    console.print(f"\nThe contexts, largest first: {listing(by_size, MAX_NAMED_CONTEXTS)}.")
+
+
+def _print_snapshots(console: Console, dataset: Dataset, seasons_per_table: int) -> None:
+    metadata = dataset.metadata
+    seasonal = [context for context in metadata.contexts if not metadata.is_static(context)]
+    static = [context for context in metadata.contexts if metadata.is_static(context)]
+    title = _describe_size(dataset)
+    for start in range(0, len(metadata.seasons), seasons_per_table):
+        labels = metadata.seasons[start : start + seasons_per_table]
+        columns: dict[int | str, str] = dict(enumerate(labels, start))
+        _print_snapshot_stats(console, "Continued" if start else title, dataset, seasonal, columns)
+    if static:
+        columns = {split: split for split in (WHOLE, *SPLITS)}
+        _print_snapshot_stats(console, "With no seasons" if seasonal else title, dataset, static, columns)
 
 
 def _print_snapshot_stats(
@@ -127,16 +174,44 @@ def _print_snapshot_stats(
     print_table(console, title, ["context", "", *columns.values()], rows, text_columns=(0, 1))
 
 
-def _describe_proxies(job: Job, target: str) -> str:
-    is_in_data = target in job.dataset.metadata.contexts
-    state = "has no links to be evaluated on" if is_in_data else "is a new market"
-    if len(job.task.inputs) > 1:
-        method = "leaving out one input at a time"
+def _describe_roles(task: Task) -> str:
+    """The targets, and what they are predicted from."""
+    targets = _name_contexts(task.targets)
+    if not task.reads_inputs:
+        return targets
+    if task.inputs == task.targets and task.forecast.past:
+        if len(task.targets) == 1:
+            return f"{targets} from its own past"
+        inputs = "each other and their own past"
     else:
-        method = "predicting the one input from its past"
-    return (
-        f"{target} {state}. The model trains and validates by {method}: {listing(job.task.proxies[target])}."
-    )
+        inputs = _name_contexts(task.inputs)
+    return f"{targets} from {inputs}" + (f", in {len(task.pools)} pools by size" if task.pools else "")
+
+
+def _name_contexts(contexts: Sequence[str]) -> str:
+    """All names if they are few, and else their number with the first of them."""
+    if len(contexts) <= 2 * MAX_NAMED_CONTEXTS:
+        return listing(contexts)
+    return f"{len(contexts):,} contexts ({listing(contexts, MAX_TARGETS)})"
+
+
+def _describe_proxies(job: Job) -> str:
+    """One line on all targets that have no links to be evaluated on. They have the same proxies."""
+    task = job.task
+    targets = list(task.proxies)
+    is_new = set(targets).isdisjoint(job.dataset.metadata.contexts)
+    if len(targets) == 1:
+        state = "is a new market" if is_new else "has no links to be evaluated on"
+    else:
+        state = "are new markets" if is_new else "have no links to be evaluated on"
+    proxies = listing(task.proxies[targets[0]], MAX_NAMED_CONTEXTS)
+    if kind := proxy_kind(task):
+        method = f"is validated and tested on {PROXY_KINDS[kind]}"
+    elif len(task.inputs) > 1:
+        method = "trains and validates by leaving out one input at a time"
+    else:
+        method = "trains and validates by predicting the one input from its past"
+    return f"{listing(targets, MAX_NAMED_CONTEXTS)} {state}. The model {method}: {proxies}."
 
 
 def _describe_seasons(task: Task) -> str:
@@ -165,9 +240,13 @@ def _describe_window(window: Window, history_seasons: int) -> str:
 
 
 def _print_split(console: Console, summary: Summary, split: SplitSummary) -> None:
+    """Print the split's tables. Each of several targets has only the first, on the final split."""
     season = "" if split.season is None else f", season {split.season}"
     for subject, comparison in split.subjects(MAX_TARGETS):
         title = f"{split.name.capitalize()}: {subject}{season}, weights of step {summary.step}"
-        for index, table in enumerate(metric_tables(scorer_rows(summary, comparison))):
+        tables = metric_tables(scorer_rows(summary, comparison))
+        if split.target_count > 1 and comparison is not split.overall:
+            tables = tables[:1] if split is summary.final_split else []
+        for index, table in enumerate(tables):
             rows = [[scorer, *(cell.text for cell in cells)] for scorer, cells in table.rows]
             print_table(console, title if index == 0 else "", ["", *table.header], rows)

@@ -16,7 +16,7 @@ import polars as pl
 
 from good_dist.config.schema import Config
 from good_dist.evaluation.comparison import MODEL
-from good_dist.evaluation.summary import Summary
+from good_dist.evaluation.summary import Summary, listed_targets
 from good_dist.reporting.step_log import StepRecord
 from good_dist.runs.folder import RunFolder
 from good_sharding.partition import Partition
@@ -94,11 +94,12 @@ class WandbRun:
         self._update_summary({"partition": stats})
 
     def log_summary(self, summary: Summary) -> None:
-        """Put every scorer's final metrics in the W&B summary, by target and overall."""
+        """Put every scorer's final metrics in the W&B summary, overall and, unless many, by target."""
         final = {}
         overall = {}
         for split in summary.splits:
-            final[split.name] = {target: comparison.by_scorer for target, comparison in split.targets.items()}
+            targets = listed_targets(split)
+            final[split.name] = {target: comparison.by_scorer for target, comparison in targets.items()}
             overall[split.name] = split.overall.by_scorer
         self._update_summary({"final": final, "overall": overall, "best_step": summary.step})
 

@@ -54,6 +54,11 @@ class RunFolder:
         return self.path / "summary.json"
 
     @property
+    def markets(self) -> Path:
+        """The table of each target's figures on the final split."""
+        return self.path / "markets.csv"
+
+    @property
     def insights(self) -> Path:
         """The file of what the report shows beyond the summary, such as curves and sample lists."""
         return self.path / "insights.json"

@@ -4,6 +4,7 @@ import shlex
 import sys
 from contextlib import nullcontext
 from functools import partial
+from itertools import islice
 
 import polars as pl
 import torch
@@ -14,7 +15,11 @@ from good_dist.distributed.partition_book import PartitionBook
 from good_dist.distributed.world import World
 from good_dist.evaluation.evaluator import Evaluation, Evaluator
 from good_dist.evaluation.insights import Insights
+from good_dist.evaluation.market_table import with_attention
+from good_dist.evaluation.spread import describe_attention
 from good_dist.families.registry import family_of
+from good_dist.io.results import write_table
+from good_dist.io.stages import stage
 from good_dist.nn.devices import compute_dtype
 from good_dist.reporting import terminal
 from good_dist.reporting.lists import list_title, print_recommendations
@@ -44,7 +49,8 @@ def run_job(job: Job, world: World, console: Console) -> int:
     claim = run.claim(job) if world.is_main else nullcontext()
     with claim, WandbRun(job.config, run, world.is_main) as wandb:
         world.barrier()
-        parts = partition_graph(job, world.size, family.towers)
+        with stage("Partitioning the graph", at_once=world.size > 1):
+            parts = partition_graph(job, world.size, family.towers)
         wandb.log_partition(parts.partition)
         if world.size > 1:
             terminal.print_partition(console, parts.partition)
@@ -68,13 +74,15 @@ def run_job(job: Job, world: World, console: Console) -> int:
             # This comes first, as it needs the evaluated weights, which a refit has trained further.
             importance = evaluator.input_importance(model, evaluation.summary.validation_score)
             load_checkpoint(run.checkpoint(progress.final), model)
-            if forecast := make_forecast(model):
-                sample = _write_forecast_and_insights(job, run, forecast, evaluation, importance)
+            with stage("Forecasting"):
+                forecast = make_forecast(model)
+            if forecast:
+                sample = _write_results(job, run, forecast, evaluation, importance)
                 wandb.log_sample(sample)
                 _print_sample(console, job, sample)
                 if note := forecast.volume_note(job.task.targets[0]):  # whose lists were just printed
                     print(f"\n{plain(note)}", file=sys.stderr)
-                _print_next_steps(console, run, forecast)
+                _print_next_steps(console, job, run, forecast)
         if world.is_main:
             write_json(run.summary, evaluation.summary.to_json())  # last, as it marks the run as finished
             wandb.log_summary(evaluation.summary)
@@ -82,13 +90,16 @@ def run_job(job: Job, world: World, console: Console) -> int:
     return 0
 
 
-def _write_forecast_and_insights(
+def _write_results(
     job: Job, run: RunFolder, forecast: Forecast, evaluation: Evaluation, importance: dict[str, float]
 ) -> pl.DataFrame:
-    """Export the forecast, store what the report needs, and return a sample of the lists."""
-    sample = sample_recommendations(job, forecast)
-    save_forecast(forecast, run.forecast)
-    insights = Insights.of(job, evaluation.curves, importance, sample.to_dicts())
+    """Store the forecast, each target's figures and what the report needs. Return a sample of the lists."""
+    with stage("Exporting the forecast"):
+        sample = sample_recommendations(job, forecast)
+        save_forecast(forecast, run.forecast)
+        attention = {target: forecast.leans_on(target) for target in job.task.targets}
+    write_table(with_attention(evaluation.markets, attention), run.markets)
+    insights = Insights.of(job, evaluation.curves, importance, attention, sample.to_dicts())
     write_json(run.insights, insights.to_json())
     return sample
 
@@ -109,14 +120,19 @@ def _print_sample(console: Console, job: Job, sample: pl.DataFrame) -> None:
     print_recommendations(console, list_title(target, period), shown)
 
 
-def _print_next_steps(console: Console, run: RunFolder, forecast: Forecast) -> None:
-    """Print which markets' volumes are only assumed, and the commands that show more."""
+def _print_next_steps(console: Console, job: Job, run: RunFolder, forecast: Forecast) -> None:
+    """Print which markets' volumes are only assumed, whom new ones lean on, and where to find more."""
     notes = [note for context in forecast.contexts if (note := forecast.volume_note(context))]
     for note in notes[: terminal.MAX_TARGETS]:
         console.print(f"\n{note}")
     if len(notes) > terminal.MAX_TARGETS:
         console.print(f"The same holds for {len(notes) - terminal.MAX_TARGETS:,} more of the targets.")
+    for target in islice(job.task.proxies, terminal.MAX_TARGETS):
+        if shares := forecast.leans_on(target):
+            console.print(f"{target} leans on {describe_attention(shares)}.")
 
+    if len(job.task.targets) > 1:
+        console.print(f"\nEach target's figures are in {run.markets}")
     quoted = shlex.quote(str(run.path))
     console.print(f"\nFor more: good-dist recommend {quoted} --out top.csv")
     console.print(f"To see how it did: good-dist report {quoted}")

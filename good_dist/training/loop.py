@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from good_dist.config.schema import TrainConfig
@@ -10,9 +11,11 @@ from good_dist.distributed.engine import Engine
 from good_dist.distributed.memory import peak_gib
 from good_dist.evaluation.evaluator import Evaluator
 from good_dist.families.link_model import Batches, LinkModel
+from good_dist.io.stages import stage
 from good_dist.reporting.step_log import StepRecord
 from good_dist.reporting.tracker import Tracker
 from good_dist.runs.progress import Budget, Progress
+from good_dist.tasks.windows import Task
 from good_dist.training.schedule import learning_rate
 from good_dist.training.stopping import Stopped
 from good_sharding.errors import UserError
@@ -32,16 +35,23 @@ class Loop:
     def fit(self, model: LinkModel, engine: Engine, batches: Batches, progress: Progress) -> None:
         """Train `model` to the end of the phase or the refit, and keep `progress` up to date."""
         steps = progress.last_step(self.budget) - progress.start
+        towers = _tower_names(model.job.task)
+        first_step = progress.step + 1
         while not progress.finished(self.budget):
             step = progress.advance()
             rate = learning_rate(self.settings, step, steps, progress.refitting)
             started = time.perf_counter()
-            metrics, q = engine.step(batches.of_step(step, self.settings.accumulation), rate)
+            with (
+                stage("Building features, for the first step")
+                if progress.step == first_step
+                else nullcontext()
+            ):
+                metrics, q = engine.step(batches.of_step(step, self.settings.accumulation), rate)
             seconds = time.perf_counter() - started
             _require_finite("loss", metrics["loss"], progress)
             record = StepRecord(progress.step, metrics | {"learning_rate": rate}, seconds, progress.refitting)
-            if len(q) == len(model.job.task.inputs):
-                record.coefficients = dict(zip(model.job.task.inputs, q, strict=True))
+            if len(q) == len(towers):
+                record.coefficients = dict(zip(towers, q, strict=True))
 
             is_scheduled = step % self.settings.validate_every == 0
             if (is_scheduled or step == steps) and not progress.refitting:
@@ -64,6 +74,11 @@ class Loop:
         is_best = progress.step == progress.best_step
         is_scheduled = progress.step % self.settings.checkpoint_every == 0
         return is_best or is_scheduled or progress.finished(self.budget)
+
+
+def _tower_names(task: Task) -> list[str]:
+    """What the mixing coefficients belong to: the inputs, or else their pools, largest markets first."""
+    return [f"pool {number}" for number in range(1, len(task.pools) + 1)] or task.inputs
 
 
 def _gather_finite_weights(model: LinkModel, engine: Engine, progress: Progress) -> None:

@@ -12,6 +12,7 @@ from good_dist.distributed.zero import ZeroEngine
 from good_dist.evaluation.evaluator import Evaluator
 from good_dist.families.link_model import LinkModel
 from good_dist.families.registry import family_of
+from good_dist.io.stages import stage
 from good_dist.reporting.tracker import Tracker, track
 from good_dist.runs.checkpoints import load_checkpoint, read_progress, save_checkpoint
 from good_dist.runs.folder import RunFolder
@@ -53,11 +54,8 @@ class Phases:
         """
         config = self.job.config
         progress = self._find_resume_point()
-        if progress.step:
-            model, optimiser_state = self._resume(progress)
-        else:
-            model = self._start()
-            optimiser_state = None
+        with stage("Building the model"):
+            model, optimiser_state = self._resume(progress) if progress.step else (self._start(), None)
 
         with (
             self._track(progress, log) as tracker,
@@ -103,7 +101,9 @@ class Phases:
         if optimiser_state:
             engine.load_optimiser_state(optimiser_state)
         windows = self.job.task.refit if progress.refitting else self.job.task.training
-        loop.fit(model, engine, model.batches(windows, sampler), progress)
+        with stage("Building features"):
+            batches = model.batches(windows, sampler)
+        loop.fit(model, engine, batches, progress)
         if progress.step < progress.last_step(self.budget):
             self.console.print(f"Stopped at step {progress.step}: no gain in {progress.stale} validations.")
         load_checkpoint(self.run.checkpoint(progress.best), model)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from good_sharding.sparse_rows import look_up, renumber, sort_columns
+from good_sharding.sparse_rows import look_up_in_blocks, renumber, sort_columns
 
 Direction = Literal["out", "in", "both"]  # which of a node's edges are meant; undirected, all are the same
 Positions = NDArray[np.int64]  # of stored snapshots, in a `SnapshotSet`. One that is repeated counts again
@@ -75,10 +75,4 @@ class GraphFiles(ABC):
     def weights(self, positions: Positions, src: NDArray[Any], dst: NDArray[Any]) -> NDArray[np.float32]:
         """The weight [P] of each pair, from the rows of `src`, which ascends."""
         node_ids, rows = renumber(src, self.nodes)
-        weights = np.zeros(len(src), np.float32)
-        first_row = 0
-        for block in self.row_blocks(positions, node_ids, "both"):
-            pairs = slice(*np.searchsorted(rows, [first_row, first_row + block.shape[0]]))
-            weights[pairs] = look_up(sort_columns(block), rows[pairs] - first_row, dst[pairs])
-            first_row += block.shape[0]
-        return weights
+        return look_up_in_blocks(self.row_blocks(positions, node_ids, "both"), rows, dst)

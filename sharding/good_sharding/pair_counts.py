@@ -10,6 +10,8 @@ from scipy.sparse import csr_array
 from good_sharding.sparse_rows import (
     concatenate_ranges,
     drop_diagonal,
+    look_up,
+    look_up_in_blocks,
     offsets_of,
     renumber,
     sort_columns,
@@ -33,10 +35,17 @@ class PairCounts:
     the P products that were sold have a column in between, so that nothing costs as much as N.
 
     Once the rows that were asked for have cost as much as all of them would, all are computed and kept,
-    provided that `max_entries`, a bound on their number of entries, is small enough.
+    provided that `max_entries`, a bound on their number of entries, is at most `max_kept`. Any
+    `basket_weights` [baskets] multiply W.
     """
 
-    def __init__(self, incidence: csr_array, max_entries: int) -> None:
+    def __init__(
+        self,
+        incidence: csr_array,
+        max_entries: int,
+        max_kept: int | None = None,
+        basket_weights: NDArray[Any] | None = None,
+    ) -> None:
         self._nodes = incidence.shape[1]
         products, columns = renumber(incidence.indices, self._nodes)
         self._products = products.astype(np.int32)  # [P] node ids
@@ -45,12 +54,15 @@ class PairCounts:
         self._incidence = csr_array((incidence.data, columns, incidence.indptr), shape=shape)
         self._transposed = self._incidence.tocsc().T  # [P, baskets]
         self._row_sizes = np.minimum(self._transposed @ sizes, len(products)).astype(np.int64)  # upper bounds
-        if sizes.max(initial=0) > FULL_WEIGHT_SIZE:
+        if basket_weights is not None:
+            weights = (basket_weights * pair_weights(sizes)).astype(np.float32)
+            self._transposed.data = weights[self._transposed.indices]
+        elif sizes.max(initial=0) > FULL_WEIGHT_SIZE:
             self._transposed.data = pair_weights(sizes)[self._transposed.indices]
 
         self._whole: csr_array | None = None  # [P, N]
         self._whole_cost = int(self._row_sizes.sum())
-        self._may_keep_whole = min(max_entries, self._whole_cost) <= MAX_KEPT_ENTRIES
+        self._may_keep_whole = min(max_entries, self._whole_cost) <= (max_kept or MAX_KEPT_ENTRIES)
         self._cost_so_far = 0
 
     @property
@@ -61,13 +73,29 @@ class PairCounts:
 
     def row_blocks(self, node_ids: NDArray[Any]) -> Iterator[csr_array]:
         """The rows [len(node_ids), N] in consecutive blocks of bounded size, with columns in any order."""
-        if self._whole is None and self._may_keep_whole and self._cost_so_far > self._whole_cost:
-            self._whole = stack_rows(map(sort_columns, self._blocks(self._products)))
+        self._keep_whole_if_due()
         return self._blocks(node_ids)
 
-    def _blocks(self, node_ids: NDArray[Any]) -> Iterator[csr_array]:
+    def weights(self, src: NDArray[Any], dst: NDArray[Any]) -> NDArray[np.float32]:
+        """The cell [P] of each pair. `src` ascends."""
+        self._keep_whole_if_due()
+        if self._whole is None:
+            node_ids, rows = renumber(src, self._nodes)
+            return look_up_in_blocks(self._blocks(node_ids), rows, dst)
+        rows, is_sold = self._find_rows(src)
+        return np.asarray(look_up(self._whole, rows, dst) * is_sold)
+
+    def _keep_whole_if_due(self) -> None:
+        if self._whole is None and self._may_keep_whole and self._cost_so_far > self._whole_cost:
+            self._whole = stack_rows(map(sort_columns, self._blocks(self._products)))
+
+    def _find_rows(self, node_ids: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """The index of each node among the P products, and whether it is one of them at all."""
         rows = np.searchsorted(self._products, node_ids.astype(np.int32)).clip(max=len(self._products) - 1)
-        is_sold = self._products[rows] == node_ids
+        return rows, self._products[rows] == node_ids
+
+    def _blocks(self, node_ids: NDArray[Any]) -> Iterator[csr_array]:
+        rows, is_sold = self._find_rows(node_ids)
         sizes = self._row_sizes[rows] * is_sold
         self._cost_so_far += int(sizes.sum())
         for block in split_into_blocks(sizes):

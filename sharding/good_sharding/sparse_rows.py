@@ -77,6 +77,19 @@ def look_up(matrix: csr_array, rows: NDArray[Any], columns: NDArray[Any]) -> NDA
     return values
 
 
+def look_up_in_blocks(
+    blocks: Iterable[csr_array], rows: NDArray[Any], columns: NDArray[Any]
+) -> NDArray[np.float32]:
+    """The same for a matrix in consecutive blocks of rows, with columns in any order. `rows` ascend."""
+    values = np.zeros(len(rows), np.float32)
+    first_row = 0
+    for block in blocks:
+        cells = slice(*np.searchsorted(rows, [first_row, first_row + block.shape[0]]))
+        values[cells] = look_up(sort_columns(block), rows[cells] - first_row, columns[cells])
+        first_row += block.shape[0]
+    return values
+
+
 def sort_columns(matrix: csr_array) -> csr_array:
     """The matrix with ascending columns in each row. Two transpositions beat a sort, unless it is wide."""
     if matrix.nnz > matrix.shape[1] and not matrix.has_sorted_indices:

@@ -7,6 +7,7 @@ import pytest
 import torch
 from scipy.stats import chi2_contingency
 
+from good_dist.distributed.world import World
 from good_dist.evaluation import ease
 from good_dist.evaluation.baselines import BaselineScorers
 from good_dist.retrieval.carts import Carts, score_carts
@@ -27,7 +28,7 @@ def job():
 
 def scorers_of(job):
     (window,) = job.task.per_context(job.task.test)
-    return BaselineScorers(job.dataset, CPU).for_window(window)
+    return BaselineScorers(job, World(CPU)).for_window(window)
 
 
 def baskets_before_the_test(job, seasons):
@@ -105,6 +106,6 @@ def test_counts_complete_a_cart_by_confidence_and_popularity_ignores_the_cart(jo
 def test_targets_share_one_ease_if_they_read_the_same_baskets_or_are_many(targets, own_history, fits):
     shop_log(contexts=["east", *targets]).write_csv("log.csv")
     job = job_of(*SHOP, f"task.targets={list(targets)}", f"task.own_history={own_history}")
-    baselines = BaselineScorers(job.dataset, CPU, len(targets))
+    baselines = BaselineScorers(job, World(CPU))
     windows = job.task.per_context(job.task.test)
     assert len({baselines.for_window(window)["ease"] for window in 2 * windows}) == fits

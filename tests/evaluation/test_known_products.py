@@ -10,6 +10,7 @@ from good_dist.config.schema import NegativesConfig
 from good_dist.evaluation.baselines import BaselineScorers
 from good_dist.evaluation.context_results import evaluate_scorer
 from good_dist.evaluation.evaluation_set import EvaluationSet
+from good_dist.evaluation.held_out_season import HeldOutSeason
 from good_dist.retrieval.interface import Scorer
 from good_dist.sampling.links import LinkTable
 from good_sharding.snapshots import TEST, TRAIN, WHOLE, Snapshot
@@ -54,12 +55,12 @@ def items_of(model, *node_ids):
 
 
 def metrics_of(scorer, model, window):
-    evaluation_set = EvaluationSet(model.job, model.book, window.labels[0], window.season)
+    evaluation_set = EvaluationSet(HeldOutSeason(model.job, model.book, window.season), window.labels[0])
     return evaluate_scorer(evaluation_set, scorer, threshold=None).metrics
 
 
 def baseline_metrics(model, window):
-    scorers = BaselineScorers(model.job.dataset, torch.device("cpu")).for_window(window)
+    scorers = BaselineScorers(model.job, model.book.world).for_window(window)
     return {name: metrics_of(scorer, model, window) for name, scorer in scorers.items()}
 
 
@@ -177,5 +178,5 @@ def test_a_pair_that_a_static_input_showed_is_not_new():
     )
     for labels, shown_split in ((test.labels[0], WHOLE), (Snapshot("similar", TEST), TRAIN)):
         expected = earlier + dataset.sales(Snapshot("similar", shown_split))
-        evaluation_set = EvaluationSet(model.job, model.book, labels, test.season)
+        evaluation_set = EvaluationSet(HeldOutSeason(model.job, model.book, test.season), labels)
         assert evaluation_set.earlier_sales.tolist() == expected.tolist()

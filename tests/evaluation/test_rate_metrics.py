@@ -9,7 +9,8 @@ import torch
 
 from good_dist.evaluation.context_results import evaluate_scorer
 from good_dist.evaluation.evaluation_set import EvaluationSet
-from good_dist.evaluation.gains import ListGains
+from good_dist.evaluation.gains import HeldOutGains, ListGains
+from good_dist.evaluation.held_out_season import HeldOutSeason
 from good_dist.retrieval.carts import MAX_SHOWN
 from good_dist.retrieval.demand import Demand
 from good_dist.retrieval.exportable import ExportableScorer
@@ -56,7 +57,7 @@ def held_out():
     shop_log().write_csv("log.csv")
     model = model_of(*SHOP)
     window = model.job.task.test
-    return EvaluationSet(model.job, model.book, window.labels[0], window.season)
+    return EvaluationSet(HeldOutSeason(model.job, model.book, window.season), window.labels[0])
 
 
 def counts_of(held_out):
@@ -114,13 +115,17 @@ def test_gains_average_over_every_way_to_break_the_ties(scores, monkeypatch):
     counts = np.array([5.0, 0, 9, 1, 2])
     orders = [sorted(nodes, key=lambda node: -scores[node]) for nodes in itertools.permutations(range(5))]
     row = torch.tensor([scores]).float()
-    gains = ListGains.from_scores(row, row, torch.from_numpy(counts)[None], torch.zeros(1, 5))
+    gains = ListGains.from_scores(
+        row, row, HeldOutGains.of(torch.from_numpy(counts)[None], torch.zeros(1, 5), row.isneginf())
+    )
     assert gains.by_baskets.item() == pytest.approx(np.mean([dcg(counts[order[:3]]) for order in orders]))
 
 
 def test_carts_are_real_baskets_and_their_metric_equals_a_plain_loop(held_out):
     scorer = TableScorer(counts_of(held_out), has_demand=False)
-    lines = held_out.job.dataset.table("baskets").filter(context="north", season=held_out.season).collect()
+    lines = (
+        held_out.job.dataset.table("baskets").filter(context="north", season=held_out.labels.season).collect()
+    )
     carts = held_out.carts
     assert set(carts.shown.sum(1)) <= set(range(1, MAX_SHOWN + 1))
     assert len(carts.ids) == held_out.job.dataset.stats[held_out.labels].baskets

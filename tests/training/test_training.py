@@ -18,6 +18,7 @@ import good_dist
 from good_dist.evaluation.context_results import evaluate_scorer
 from good_dist.evaluation.evaluation_set import EvaluationSet
 from good_dist.evaluation.evaluator import Evaluator
+from good_dist.evaluation.held_out_season import HeldOutSeason
 from good_dist.families.paper.scorer import link_scorer
 from good_dist.runs.restore import restore_run
 from good_sharding.snapshots import Snapshot
@@ -88,7 +89,7 @@ def test_a_constant_scorer_gets_chance_at_any_batch_size(monkeypatch, at_once):
     monkeypatch.setattr("good_dist.retrieval.interface.RANKED_AT_ONCE", at_once)
     model = model_of(*SMALL_JOB)
     constant = link_scorer(torch.zeros(300, 1), "dot", {"offset": torch.zeros(())}, False, 2)
-    evaluation_set = EvaluationSet(model.job, model.book, Snapshot("c4", 5), 5)
+    evaluation_set = EvaluationSet(HeldOutSeason(model.job, model.book, 5), Snapshot("c4", 5))
     scored = evaluate_scorer(evaluation_set, constant, threshold=0).metrics
     degrees = (dense(model.job.dataset, Snapshot("c4", 5)) > 0).sum(1)
     assert scored["roc_auc"] == 0.5

@@ -10,7 +10,7 @@ from typing import Any
 from good_dist.config.schema import Config
 from good_dist.evaluation.insights import Insights
 from good_dist.evaluation.metrics import metric_title
-from good_dist.evaluation.summary import Summary
+from good_dist.evaluation.summary import MAX_NAMED_TARGETS, Summary
 from good_dist.reporting.html.charts import RUN_COLOURS
 from good_dist.reporting.step_log import read_steps
 from good_dist.runs.folder import RunFolder
@@ -35,6 +35,19 @@ class FinishedRun:
     def selection_title(self) -> str:
         """The title of the metric that picked the run's best step."""
         return metric_title(self.config.train.select_by)
+
+    @property
+    def targets(self) -> list[str]:
+        """The targets among the contexts on the map of the data."""
+        return self.config.task.targets if self.insights.targets is None else self.insights.targets
+
+    @property
+    def subject(self) -> str:
+        """The words for all that the run's final split was evaluated on."""
+        split = self.summary.final_split
+        return (
+            ", ".join(split.targets) if split.target_count <= MAX_NAMED_TARGETS else split.subjects(0)[0][0]
+        )
 
     @property
     def evaluation_key(self) -> str:

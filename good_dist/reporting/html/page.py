@@ -7,6 +7,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from good_dist.evaluation.spread import describe_attention
 from good_dist.reporting.html import sections
 from good_dist.reporting.html.finished_run import FinishedRun, load_runs
 from good_dist.reporting.lists import format_score
@@ -41,6 +42,7 @@ def _render(runs: Sequence[FinishedRun]) -> str:
     environment.filters["thousands"] = "{:,}".format
     environment.filters["score"] = format_score
     environment.filters["amount"] = _format_amount
+    environment.filters["attention"] = describe_attention
     environment.filters["percent"] = "{:.1%}".format
 
     # The policy admits only the script with this digest.
