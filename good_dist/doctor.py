@@ -20,7 +20,7 @@ from filelock import FileLock, Timeout
 from rich.console import Console
 from scipy.sparse import csr_array
 
-from good_dist.datasets.cache import cache_folder
+from good_dist.config.locations import cache_folder
 from good_dist.datasets.journey import journey_files
 from good_dist.distributed.rendezvous import join_world, local_address
 from good_dist.distributed.world import World

@@ -10,6 +10,7 @@ import click
 
 from good_dist.cli import evaluation_commands, feature_commands, serving_commands, training_commands
 from good_dist.cli.failures import explained_failures, show_warning
+from good_dist.io.downloads import downloading_once
 from good_sharding.processes import die_with_parent
 
 # In the order in which `--help` lists them.
@@ -42,7 +43,7 @@ class _CommandGroup(click.Group):
             sys.stdout.reconfigure(errors="replace")  # a product's name must not end a job in an ASCII locale
         if "TORCHELASTIC_RUN_ID" in os.environ:
             die_with_parent()  # or a rank would outlive a killed torchrun, and keep its run locked
-        with explained_failures():
+        with explained_failures(), downloading_once():
             return super().invoke(ctx)
 
 

@@ -1,8 +1,11 @@
-"""Where a table lies: at a path, or at the URL of an object store."""
+"""Where things lie: a table, at a path or a URL, and the cache."""
 
+import os
 import re
 from pathlib import Path
 from urllib.parse import urlsplit
+
+import platformdirs
 
 from good_sharding.errors import UserError, listing
 
@@ -36,6 +39,11 @@ def locate(location: str | Path) -> str:
             "Download the file, or use the store's own kind of URL, with credentials in the environment."
         )
     return str(location)
+
+
+def cache_folder() -> Path:
+    """Where all that can be rebuilt is kept: `$GOOD_DIST_CACHE`, or else the user's cache folder."""
+    return Path(os.environ.get("GOOD_DIST_CACHE") or platformdirs.user_cache_dir("good-dist")).expanduser()
 
 
 def _protocol(url: str | Path) -> str:

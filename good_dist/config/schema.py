@@ -33,6 +33,10 @@ def _without_repeats(names: list[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def _as_character(value: object) -> object:
+    return {"tab": "\t", "\\t": "\t", "space": " "}.get(value, value) if isinstance(value, str) else value
+
+
 def _as_absolute_path(value: object) -> object:
     return absolute(value) if isinstance(value, str | Path) else value
 
@@ -121,6 +125,10 @@ class DataConfig(Section):
     markets. `good-pairs` learns from it which markets a new one resembles."""
     header: Names = []
     """The names of the columns, in order, for text files that have no header line."""
+    encoding: str | None = None
+    """The encoding of text files that are not Unicode, such as `cp1250`. By default it is detected."""
+    delimiter: Annotated[str, BeforeValidator(_as_character), Field(pattern=r'^[^"\r\n]$')] | None = None
+    """The character between the cells of text files, or `tab` or `space`. By default it is detected."""
     features: AbsolutePath | dict[str, AbsolutePath] | None = None
     """A Zarr feature store, or one per node type. They describe products by their images or texts."""
     contexts: dict[str, Names] = {}
@@ -136,6 +144,8 @@ class DataConfig(Section):
     """Ignore rows after this day, and count seasons back from it."""
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     """How to read dates such as 01/02/2024, where the file does not settle it."""
+    time_format: Annotated[str, Field(pattern="^(unix|excel)$|%")] | None = None
+    """How times are written: a format of `strftime`, `unix` or `excel`. By default it is detected."""
     exclude: str | None = None
     """Drop products whose whole id matches this regular expression."""
     fold_case: bool = False
@@ -164,6 +174,15 @@ class DataConfig(Section):
         if not re.fullmatch(r"[1-9]\d{0,3}(mo|w|d)", season):
             raise ValueError("give a number of months, weeks or days, such as 2mo, 4w or 10d")
         return season
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_encoding(cls, encoding: str | None) -> str | None:
+        try:
+            "a".encode(encoding or "utf-8")
+        except LookupError:
+            raise ValueError("give an encoding that Python knows, such as cp1250 or shift_jis") from None
+        return encoding
 
     @field_validator("max_basket_span")
     @classmethod

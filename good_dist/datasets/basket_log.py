@@ -13,17 +13,19 @@ from good_dist.datasets.baskets import collect_baskets
 from good_dist.datasets.catalog import drop_excluded, find_catalogued, list_products, read_catalog
 from good_dist.datasets.cleaning import CleaningReport, count, source_columns
 from good_dist.datasets.context_groups import group_contexts, limit_snapshots
+from good_dist.datasets.log_times import parse_times
 from good_dist.datasets.non_products import advise_on_non_products
 from good_dist.datasets.one_shop import fill_context, with_optional_context
 from good_dist.datasets.seasons import Calendar, make_calendar
 from good_dist.datasets.source_interface import Source
-from good_dist.io.columns import ColumnSpec
+from good_dist.io.columns import FILE, LINE, ColumnSpec
 from good_dist.io.tables import read_table
-from good_dist.io.values import by_value, join_float_spellings, parse_signs, parse_times
+from good_dist.io.values import by_value, parse_numbers
 from good_sharding.errors import UserError
 from good_sharding.products import Products
 from good_sharding.snapshot_sets import SnapshotSet
 from good_sharding.snapshots import Baskets, DatasetContents, Metadata
+from good_sharding.spelling import join_spellings
 
 
 class BasketLog(Source):
@@ -46,14 +48,14 @@ class BasketLog(Source):
 
 def _read_rows(data: DataConfig, report: CleaningReport) -> pl.DataFrame:
     header: list[str] = []
-    rows = read_table(data.source, with_optional_context(_columns(data), data, header))
+    rows = read_table(data.source, with_optional_context(_columns(data, report), data, header))
     return fill_context(rows, header, report)
 
 
-def _columns(data: DataConfig) -> ColumnSpec:
+def _columns(data: DataConfig, report: CleaningReport) -> ColumnSpec:
     """The columns of a log, of which one or several name the basket."""
     basket_columns = receipts.basket_columns(data)
-    spec = source_columns(data, [*basket_columns, "item", "context", "time"], ["quantity", "name"])
+    spec = source_columns(data, [*basket_columns, "item", "context", "time"], ["quantity", "name"], report)
     basket_names = {role: [name] for role, name in basket_columns.items()}
     categorical = [*basket_columns, "item", "context", "quantity", "name"]
     return replace(spec, names={**spec.names, **basket_names}, categorical=categorical)
@@ -124,22 +126,23 @@ def _clean(rows: pl.DataFrame, data: DataConfig, report: CleaningReport) -> pl.D
     rows = report.drop_blanks(rows, [*receipts.basket_columns(data), "item", "context", "time", "quantity"])
     report.require_rows(rows)
     rows = rows.with_columns(
-        time=parse_times(rows["time"], data.date_order, report.source_name),
-        context=join_float_spellings(rows["context"]),
-        basket=join_float_spellings(rows["basket"]),
+        time=parse_times(rows, data, report),
+        context=join_spellings(rows["context"]),
+        basket=join_spellings(rows["basket"]),
     )
     # Rows just outside the range stay for now, as their basket may lie across midnight.
     is_near = _is_in_date_range(pl.col("time"), data, margin=receipts.max_basket_span(data))
     rows = report.drop(rows, ~is_near, _outside_date_range(data))
     if "quantity" in rows.columns:
-        rows = rows.with_columns(sign=parse_signs(rows["quantity"], report.source_name))
+        quantities = parse_numbers(rows["quantity"], rows, needs_size=False)
+        rows = rows.with_columns(sign=quantities.sign().cast(pl.Int8))
     else:
         rows = rows.with_columns(sign=pl.lit(1, pl.Int8))
         report.notes.append(
             "There is no quantity column (data.columns.quantity), so every row is a purchase."
         )
     rows = report.drop(rows, pl.col("sign") == 0, "a quantity of zero")
-    rows = drop_excluded(rows, ["item"], data, report)
+    rows = drop_excluded(rows.drop(FILE, LINE, strict=False), ["item"], data, report)
     return group_contexts(rows.with_columns(raw_context="context"), data.contexts, report)
 
 

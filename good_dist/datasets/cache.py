@@ -1,13 +1,12 @@
 """Builds a dataset once, and keeps it under a fingerprint of its source's content and its settings."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 
-import platformdirs
-
+from good_dist.config.locations import cache_folder
 from good_dist.config.schema import DataConfig
 from good_dist.datasets.sources import source_of
+from good_dist.io.downloads import downloading_once
 from good_sharding.digests import fingerprint
 from good_sharding.errors import UserError
 from good_sharding.formats import DATASET
@@ -16,6 +15,7 @@ from good_sharding.snapshots import Dataset, Metadata, write_dataset
 BUNDLED_FEATURES = "features.zarr"  # in the dataset's folder
 
 
+@downloading_once()
 def prepare(data: DataConfig, check: Callable[[Metadata], object] = lambda metadata: None) -> Dataset:
     """The dataset for these settings. `check` may refuse a new one before its pairs are counted."""
     source = source_of(data)
@@ -38,11 +38,6 @@ def bundled_features(dataset: Dataset) -> Path | None:
     """The feature store that the dataset's source wrote, or None if it has no features."""
     path = dataset.path / BUNDLED_FEATURES
     return path if path.exists() else None
-
-
-def cache_folder() -> Path:
-    """Where all that can be rebuilt is kept: `$GOOD_DIST_CACHE`, or else the user's cache folder."""
-    return Path(os.environ.get("GOOD_DIST_CACHE") or platformdirs.user_cache_dir("good-dist")).expanduser()
 
 
 def dataset_fingerprint(data: DataConfig, version: int = DATASET.version) -> str:

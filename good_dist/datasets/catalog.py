@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from good_dist.config.schema import DataConfig
 from good_dist.datasets.cleaning import CleaningReport, count
-from good_dist.io.columns import ColumnSpec
+from good_dist.io.columns import ColumnSpec, plain_name
 from good_dist.io.tables import read_table
 from good_dist.io.values import by_value
 from good_sharding.errors import UserError, listing
@@ -42,15 +42,17 @@ def read_catalog(data: DataConfig) -> pl.DataFrame | None:
     required = ["item", *renamed]
     optional = [role for role in _COLUMNS if role not in required]
     try:
-        return read_table(data.catalog, ColumnSpec(required, optional, names))
+        catalog = read_table(data.catalog, ColumnSpec(required, optional, names, data=data))
     except UserError as error:
         if "category" in required:
             raise
         # Training needs no categories, so a column that merely has that name must not stop it.
         optional.remove("category")
-        catalog = read_table(data.catalog, ColumnSpec(required, optional, names))
+        catalog = read_table(data.catalog, ColumnSpec(required, optional, names, data=data))
         warnings.warn(f"The catalogue's categories are not read. {error}", stacklevel=1)
-        return catalog
+    if plain_name(data.columns.type) == plain_name(data.columns.category):
+        return catalog.with_columns(category="type")
+    return catalog
 
 
 def drop_excluded(

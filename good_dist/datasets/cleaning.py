@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from good_dist.config.schema import DataConfig
-from good_dist.io.columns import ColumnSpec, base_role
+from good_dist.io.columns import ColumnSpec
 from good_sharding.errors import UserError
 
 
@@ -39,7 +39,7 @@ class CleaningReport:
         """The rows that have a value in each of these columns. A column that is absent is skipped."""
         for role in roles:
             if role in rows.columns:
-                rows = self.drop(rows, pl.col(role).is_null(), f"no {base_role(role)}")
+                rows = self.drop(rows, pl.col(role).is_null(), f"no {role.partition('.')[0]}")
         return rows
 
     def require_rows(self, rows: pl.DataFrame) -> None:
@@ -54,7 +54,9 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{plural}"
 
 
-def source_columns(data: DataConfig, required: Sequence[str], optional: Sequence[str]) -> ColumnSpec:
+def source_columns(
+    data: DataConfig, required: Sequence[str], optional: Sequence[str], report: CleaningReport
+) -> ColumnSpec:
     """The columns to read from a source, under the names that `data.columns` gives them.
 
     An optional column that the user has renamed becomes required: were `quantity` missed in silence, returns
@@ -67,5 +69,15 @@ def source_columns(data: DataConfig, required: Sequence[str], optional: Sequence
         optional=[role for role in optional if role not in renamed],
         names=names,
         header=data.header,
+        data=data,
         keeps_blank_rows=True,
+        keeps_places=True,
+        way_out=_way_out,
+        say=report.notes.append,
     )
+
+
+def _way_out(role: str, header: Sequence[str]) -> str:
+    if role == "basket" and "src" in header:
+        return "For an edge list, set data.kind=edges."
+    return f"Set data.columns.{role.partition('.')[0]}."

@@ -11,10 +11,11 @@ from good_dist.datasets.seasons import order_seasons
 from good_dist.datasets.source_interface import Source
 from good_dist.datasets.splitting import parse_splits, split_links
 from good_dist.io.tables import read_table
-from good_dist.io.values import join_float_spellings, parse_numbers
+from good_dist.io.values import parse_numbers
 from good_sharding.errors import UserError
 from good_sharding.snapshot_sets import STATIC_SEASONS, SnapshotSet
 from good_sharding.snapshots import TEST, TRAIN, VALIDATION, WHOLE, DatasetContents, Edges, Metadata
+from good_sharding.spelling import join_spellings, plain_spelling
 
 _IS_STATIC = pl.col("season").is_null()
 _OPTIONAL_COLUMNS = {"season": None, "weight": "1", "split": None}  # each with its value where it is absent
@@ -35,7 +36,7 @@ class EdgeList(Source):
     def read(self, data: DataConfig) -> DatasetContents:
         report = CleaningReport(data.source)
         catalog = read_catalog(data)
-        rows = _clean(_read_rows(data), data, report)
+        rows = _clean(_read_rows(data, report), data, report)
         products = list_products(
             pl.concat([rows["src"], rows["dst"]]).to_frame("item"), catalog, data, report
         )
@@ -76,9 +77,9 @@ class EdgeList(Source):
         )
 
 
-def _read_rows(data: DataConfig) -> pl.DataFrame:
+def _read_rows(data: DataConfig, report: CleaningReport) -> pl.DataFrame:
     """`src,dst,context,season,weight,split` as text, from the source and any files of held-out links."""
-    spec = source_columns(data, ["src", "dst", "context"], list(_OPTIONAL_COLUMNS))
+    spec = source_columns(data, ["src", "dst", "context"], list(_OPTIONAL_COLUMNS), report)
     rows = read_table(data.source, spec)
     held_out = []
     for split, location in [(VALIDATION, data.validation), (TEST, data.test)]:
@@ -99,9 +100,9 @@ def _clean(rows: pl.DataFrame, data: DataConfig, report: CleaningReport) -> pl.D
     rows = report.drop_blanks(rows, ["src", "dst", "context", "weight"])
     report.require_rows(rows)
     rows = rows.with_columns(
-        season=pl.col("season").str.strip_suffix(".0"),
-        context=join_float_spellings(rows["context"]),
-        weight=parse_numbers(rows["weight"], report.source_name),
+        season=plain_spelling(rows["season"]),
+        context=join_spellings(rows["context"]),
+        weight=parse_numbers(rows["weight"], rows),
     )
     rows = report.drop(rows, pl.col("weight") <= 0, "a weight that is not positive")
     rows = drop_excluded(rows, ["src", "dst"], data, report)

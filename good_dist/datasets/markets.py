@@ -9,9 +9,8 @@ from good_dist.config.schema import DataConfig
 from good_dist.io.columns import ColumnSpec
 from good_dist.io.files import content_fingerprint
 from good_dist.io.tables import read_table
-from good_dist.io.values import join_float_spellings
 from good_sharding.errors import UserError, listing
-from good_sharding.spelling import spelled_as
+from good_sharding.spelling import join_spellings, spelled_as
 
 
 def read_markets(data: DataConfig, contexts: Sequence[str] = ()) -> pl.DataFrame | None:
@@ -22,22 +21,27 @@ def read_markets(data: DataConfig, contexts: Sequence[str] = ()) -> pl.DataFrame
     """
     if data.markets is None:
         return None
-    table = _read_once(data.markets, data.columns.context, content_fingerprint(data.markets))
+    table = _read_once(
+        data.markets, data.columns.context, data.encoding, data.delimiter, content_fingerprint(data.markets)
+    )
     known = pl.Series(contexts, dtype=pl.String)
     if "context" not in table:
         table = table.rename({_id_column(table, known, data): "context"})
     table = table.drop_nulls("context")
-    ids = spelled_as(join_float_spellings(table["context"]), known)
+    ids = spelled_as(join_spellings(table["context"]), known)
     table = table.select(ids, pl.exclude("context")).unique(maintain_order=True)
     _refuse_disagreeing_rows(table, data.markets)
     return table
 
 
 @lru_cache(maxsize=1)
-def _read_once(location: str, context_column: str, fingerprint: str) -> pl.DataFrame:
+def _read_once(
+    location: str, context_column: str, encoding: str | None, delimiter: str | None, fingerprint: str
+) -> pl.DataFrame:
     """The table as it is written. The `fingerprint` of its content only keys the cache."""
-    spec = ColumnSpec([], ["context"], {"context": [context_column, "context"]}, keeps_other_columns=True)
-    return read_table(location, spec)
+    names = {"context": [context_column, "context"]}
+    settings = DataConfig(encoding=encoding, delimiter=delimiter)
+    return read_table(location, ColumnSpec([], ["context"], names, data=settings, keeps_other_columns=True))
 
 
 def _id_column(table: pl.DataFrame, known: pl.Series, data: DataConfig) -> str:

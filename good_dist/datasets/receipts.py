@@ -12,7 +12,7 @@ import polars as pl
 from good_dist.config.schema import DataConfig
 from good_dist.datasets.cleaning import CleaningReport, count
 from good_dist.datasets.seasons import season_days, split_length
-from good_dist.io.values import parse_magnitudes
+from good_dist.io.values import parse_numbers
 from good_sharding.errors import UserError
 
 USUAL_SPAN = timedelta(hours=1)  # longer than any checkout, and shorter than a till takes to repeat a number
@@ -150,7 +150,9 @@ def cancel_voids(
     if refunded.is_empty():
         return purchases, refunds
     quantities = pl.concat([purchases["quantity"].unique(), refunds["quantity"].unique()]).unique()
-    amount = pl.col("quantity").replace_strict(quantities, parse_magnitudes(quantities, report.source_name))
+    amount = pl.col("quantity").replace_strict(
+        quantities, parse_numbers(quantities, report.source_name).abs()
+    )
     bought = refunded.group_by(basket_line).agg(bought=amount.sum(), end=pl.col("time").max())
 
     # A refund voids a line of the earliest basket that it is close to in time.

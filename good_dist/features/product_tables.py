@@ -82,8 +82,12 @@ def _column_spec(item_column: str, text_column: str | None, vector_column: str |
     if vector_column:
         required["vector"] = [vector_column]
     optional = {} if text_column or vector_column else USUAL_COLUMNS
-    way_out = "Name it with --{role}-column."
-    return ColumnSpec(list(required), list(optional), required | optional, way_out=way_out)
+    return ColumnSpec(
+        list(required),
+        list(optional),
+        required | optional,
+        way_out=lambda role, header: f"Name it with --{role}-column.",
+    )
 
 
 def _split_numbers(cells: pl.Series) -> pl.Series:

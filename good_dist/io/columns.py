@@ -4,22 +4,19 @@ A **role** is our name for a column, such as `item`. The user's table may call i
 """
 
 import re
+import unicodedata
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
+from good_dist.config.schema import DataConfig
 from good_sharding.errors import UserError, listing, suggestion
 
 TITLE_LINES = 50  # how far down a header is looked for, as exports often start with a title
+FILE = "@file"  # the column with the name of each row's file, or sheet
+LINE = "@line"  # the column with each row's number there, from 1
 
 Header = Sequence[str | None]
-
-
-class HeaderFit(NamedTuple):
-    """How well a line serves as the header. The larger of two is the better."""
-
-    required_found: int
-    width: int  # its filled cells, to pick the line that an error quotes. It is 0 if no column is missing
 
 
 @dataclass(frozen=True)
@@ -32,79 +29,73 @@ class ColumnSpec:
     """For each role that users may rename, the names to look for, in order of preference."""
     header: Sequence[str] = ()
     """The names of the columns of a text file that has no header line."""
+    data: DataConfig | None = None
+    """The settings that give the encoding and the delimiter, if the table is one that they name."""
     categorical: Sequence[str] = ()
     """The roles to return as Categorical, which takes a fraction of the memory."""
     keeps_blank_rows: bool = False
     """Whether to return rows that are blank in all these columns, for a reader that counts what it drops."""
+    keeps_places: bool = False
+    """Whether to return the file and the line of each row too, as `FILE` and `LINE`."""
     keeps_other_columns: bool = False
     """Whether to return every other column that has a name too, under that name."""
     forbids_other_columns: bool = False
     """Whether to refuse a table that has any other column."""
-    way_out: str = "Set data.columns.{role}."
-    """How an error tells users to rename a column."""
+    way_out: Callable[[str, Sequence[str]], str] = lambda role, header: ""
+    """What an error tells users to do if a role is not among the names of a header."""
     on_header: Callable[[Sequence[str]], object] = lambda header: None
     """It is called with the names in each header that is read."""
+    say: Callable[[str], object] = warnings.warn
+    """It tells the user how a file was read, if not as UTF-8 with commas."""
 
-    def fit(self, header: Header) -> HeaderFit:
-        """How well this line serves as the header, for choosing among lines, delimiters and sheets."""
-        if not self.required:
-            return HeaderFit(len(self._matches(header)), width=len(filled_cells(header)))
-        required_found = sum(role in self.required for role in self._matches(header))
-        if required_found == len(self.required):
-            return HeaderFit(required_found, width=0)
-        return HeaderFit(required_found, width=len(filled_cells(header)))
+    def fit(self, header: Header, is_prose: bool = False) -> tuple[int, int]:
+        """How well a line serves as the header: the required roles that it has, and then its width.
+
+        The width picks the line that an error quotes, so it is 0 if no column is missing. A line that was cut
+        at spaces may be prose, and needs two roles to count.
+        """
+        sought = self.required or self.optional
+        found = sum(role in sought for role in self.matches(header))
+        if is_prose and found < 2:
+            return 0, 0
+        return found, 0 if self.required and found == len(sought) else len(filled_cells(header))
 
     def positions(self, header: Header, table_name: object) -> dict[str, int]:
         """The index in `header` of each role that it has. A missing or repeated column is refused."""
-        self.on_header(filled_cells(header))
-        matches = self._matches(header)
+        matches = self.matches(header)
+        present = filled_cells(header)
+        self.on_header(present)
         for role in (*self.required, *self.optional):
+            name = self.names_of(role)[0]
             if role in self.required and role not in matches:
-                raise self._missing_column_error(role, header, table_name)
+                columns = f"Its columns are {listing(present)}." if present else "It is empty."
+                hints = f"{suggestion(name, present)} {self.way_out(role, present)}".rstrip()
+                raise UserError(f'{table_name} has no column "{name}". {columns}{hints}')
             if len(matches.get(role, ())) > 1:
-                raise UserError(f'{table_name} has several columns named "{self._names(role)[0]}". Keep one.')
-        if self.forbids_other_columns and len(filled_cells(header)) > len(matches):
-            raise UserError(f"{table_name} has other columns.")
+                raise UserError(f'{table_name} has several columns named "{name}". Keep one.')
         positions = {role: indices[0] for role, indices in matches.items()}
-        if self.keeps_other_columns:
-            for index, name in enumerate(header):
-                if name and name.strip() and index not in positions.values():
-                    name = name.strip()
+        for index, cell in enumerate(header):
+            if (name := (cell or "").strip()) and index not in positions.values():
+                if self.forbids_other_columns:
+                    raise UserError(f"{table_name} has other columns.")
+                if self.keeps_other_columns:
                     positions[f"{name} ({index + 1})" if name in positions else name] = index
         return positions
 
-    def _names(self, role: str) -> Sequence[str]:
+    def names_of(self, role: str) -> Sequence[str]:
+        """The names that a role's column may have, in order of preference."""
         return self.names.get(role, [role])
 
-    def _matches(self, header: Header) -> dict[str, list[int]]:
-        """For each role that `header` has, the indices of the cells with the first of its names to occur."""
-        cells = [_normalise(cell or "") for cell in header]
-        matches = {}
+    def matches(self, header: Header) -> dict[str, list[int]]:
+        """The indices of each role's cells. An optional role never takes a column that has another role."""
+        cells = [plain_name(cell or "") for cell in header]
+        matches: dict[str, list[int]] = {}
         for role in (*self.required, *self.optional):
-            for name in map(_normalise, self._names(role)):
-                if name in cells:
-                    matches[role] = [index for index, cell in enumerate(cells) if cell == name]
-                    break
+            for name in map(plain_name, self.names_of(role)):
+                indices = [index for index, cell in enumerate(cells) if cell == name]
+                if indices and (role in self.required or indices not in matches.values()):
+                    matches.setdefault(role, indices)
         return matches
-
-    def _missing_column_error(self, role: str, header: Header, table_name: object) -> UserError:
-        name = self._names(role)[0]
-        present = filled_cells(header)
-        columns = f"Its columns are {listing(present)}." if present else "It is empty."
-        if role == "basket" and "src" in map(_normalise, present):
-            way_out = " For an edge list, set data.kind=edges."
-        elif role in self.names:
-            way_out = f" {self.way_out.format(role=base_role(role))}"
-        else:
-            way_out = ""
-        return UserError(
-            f'{table_name} has no column "{name}". {columns}{suggestion(name, present)}{way_out}'
-        )
-
-
-def base_role(role: str) -> str:
-    """The role as users know it. Where several columns make up one, `basket.1` is a column of `basket`."""
-    return role.partition(".")[0]
 
 
 def filled_cells(header: Header) -> list[str]:
@@ -112,6 +103,6 @@ def filled_cells(header: Header) -> list[str]:
     return [cell for cell in header if cell]
 
 
-def _normalise(name: str) -> str:
-    """The name without letter case, spaces, underscores or a byte-order mark."""
-    return re.sub(r"[\s_\ufeff]", "", name).casefold()
+def plain_name(name: str) -> str:
+    """A column's name without letter case, spaces, underscores, a byte-order mark or a comment's `#`."""
+    return re.sub(r"^#(?=.)|[\s_\ufeff]", "", unicodedata.normalize("NFKC", name)).casefold()

@@ -1,152 +1,148 @@
-"""Reads delimited text, whose encoding, delimiter and header line it finds for itself."""
+"""Reads delimited text: chardet names the encoding, and the `csv` module cuts the lines into cells.
+
+The parsers of Polars and Arrow are faster, but refuse short rows, or the quote in `12" pizza`.
+"""
 
 import csv
 import io
-import itertools
-import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, BinaryIO
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain, filterfalse, islice
+from operator import itemgetter
+from typing import Any, BinaryIO, TextIO
 
 import polars as pl
 
-from good_dist.io.columns import TITLE_LINES, ColumnSpec
+from good_dist.io.columns import LINE, TITLE_LINES, ColumnSpec
 from good_dist.io.files import File
 from good_sharding.errors import UserError
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-# In order of preference, each with the codec that reads it.
-ENCODINGS = {"utf_8": "utf_8_sig", "utf_16": "utf_16", "cp1252": "cp1252"}
-DELIMITERS = ",;\t|"
+CODE_PAGES = [f"cp{number}" for number in (874, 932, 949, *range(1250, 1258))]
+ENCODINGS = ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "big5", *CODE_PAGES]
+PRIORS = {"cp1252": 1.5}  # or a few Western words are often taken for a neighbour's encoding
+DELIMITERS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars", " ": "spaces"}  # by preference
 FORMULA = r"'*[=+\-@\t\r]"  # what a spreadsheet would run, behind any number of our escapes
-CHUNK_ROWS = 250_000  # so that few cells are Python strings at a time
+BATCH_ROWS = 2000  # so few are Python strings at a time that they stay in the processor's cache
+CHUNK_BATCHES = 200  # which Polars then takes at once
+_DECORATION = re.compile(r"```\w*|[-+=: ]{3,}|\(\d+ rows?( affected)?\)")  # of Markdown, or of an SQL client
+_END = "\0"  # a line put after the last, which only an open quote would swallow
+
+Choices = dict[str, str]  # how a file was read, such as `as cp1250`, each with a way to check it
+Row = tuple[str, ...]
+
+csv.field_size_limit(2**31 - 1)
 
 
-@dataclass(frozen=True)
-class _HeaderLine:
-    """A line of a file, read as the header."""
-
-    lines_above: int
-    delimiter: str
-    cells: list[str]
+class StrayQuoteError(UserError):
+    """A quote would make one cell of several rows."""
 
 
-def read_delimited(stream: BinaryIO, file: File, spec: ColumnSpec) -> Iterator[pl.DataFrame]:
-    """The columns of `spec` under their roles' names, as text, in chunks of rows."""
-    lines, has_quotes = _decode(stream, file)
-    # A file with no header line has no title either. Its first line gives the delimiter and the width.
-    header = _find_header(itertools.islice(lines, 1 if spec.header else TITLE_LINES), spec)
-    if spec.header and len(header.cells) != len(spec.header):
-        raise UserError(f"data.header names {len(spec.header)} columns, and {file} has {len(header.cells)}.")
-    positions = spec.positions(spec.header or header.cells, file)
-    header_by_role = {role: header.cells[index] for role, index in positions.items()}
+def decode(stream: BinaryIO, spec: ColumnSpec, choices: Choices) -> TextIO:
+    """The text of a stream. `data.encoding` counts unless that is plainly Unicode."""
+    import chardet
 
-    for number, chunk in enumerate(_parse_chunks(lines, header, file)):
-        _refuse_extra_cells(chunk, header, file)
-        if has_quotes:
-            _refuse_swallowed_rows(chunk, header, file)
-        cells = pl.DataFrame({role: chunk[index].to_numpy() for role, index in positions.items()})
-        if not spec.header:
-            if number == 0:
-                cells = cells.slice(1)  # the header itself
-            cells = _blank_repeated_headers(cells, header_by_role)
-        yield _unescape_formulas(cells)
-
-
-def _decode(stream: BinaryIO, file: File) -> tuple[io.TextIOWrapper, bool]:
-    """The file's lines, and whether any of them has a quote."""
-    import charset_normalizer
-
-    readings = charset_normalizer.from_bytes(stream.read(), cp_isolation=list(ENCODINGS), threshold=math.inf)
-    # Not the likeliest reading, as that takes a few ids in Chinese for Windows-1252.
-    text = min(readings, key=lambda reading: list(ENCODINGS).index(reading.encoding), default=None)
-    if text is None:
-        raise UserError(f"{file} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8.")
-    lines = io.TextIOWrapper(io.BytesIO(text.raw), ENCODINGS[text.encoding])
-    return lines, b'"' in text.raw
+    # Ids, dates and repeats tell nothing of the encoding, and would drown the words that do.
+    start = stream.readline()
+    lines = b"".join(islice(filterfalse(bytes.isascii, chain([start], stream)), 10 * BATCH_ROWS))
+    words = dict.fromkeys(word for word in re.split(rb'[\s,;"]', lines) if not word.isascii())
+    sample = start if b"\0" in start else b" ".join(words)
+    guesses = chardet.detect_all(sample, True, include_encodings=ENCODINGS, compat_names=False)
+    best = max(guesses, key=lambda guess: guess["confidence"] * PRIORS.get(str(guess["encoding"]), 1))
+    encoding = best["encoding"] or "utf-8"
+    if spec.data and spec.data.encoding and not (sample and encoding.startswith("utf")):
+        encoding = spec.data.encoding
+    if encoding != "utf-8":
+        word = max(re.split(r"[\s,;]", sample.decode(encoding, "ignore"))[:20], key=len)
+        way_out = "set data.encoding" if spec.data else "save it as UTF-8"
+        choices[f"as {encoding}"] = f' If "{word[:40]}" is garbled, {way_out}.'
+    stream.seek(0)
+    return io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding)
 
 
-def _find_header(lines: Iterable[str], spec: ColumnSpec) -> _HeaderLine:
-    """The first line that, under some delimiter, names the most of the required columns."""
-    candidates = []
-    for number, line in enumerate(lines):
-        for delimiter in DELIMITERS:
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            candidates.append(_HeaderLine(number, delimiter, cells))
-    return max(candidates, key=lambda candidate: spec.fit(candidate.cells), default=_HeaderLine(0, ",", []))
+def read_delimited(
+    text: TextIO, file: File, spec: ColumnSpec, choices: Choices, has_quotes: bool = True
+) -> Iterator[pl.DataFrame]:
+    """The columns of `spec` under their roles' names, as text, and `LINE`, in chunks of rows."""
+    text.seek(0)
+    delimiter, header, skipped = _find_layout(list(islice(text, TITLE_LINES)), file, spec)
+    if delimiter != "," and len(header) > 1:
+        choices[f"with {DELIMITERS.get(delimiter, delimiter)} between cells"] = ""
+    if spec.header and skipped:
+        choices[f"from line {skipped + 1} on"] = ""
+    positions = spec.positions(header, file)
+
+    text.seek(0)
+    lines = chain(islice(text, skipped, None), [_END])
+    quoting: Any = csv.QUOTE_MINIMAL if has_quotes else csv.QUOTE_NONE
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, quoting=quoting)
+    batches = _read_batches(reader, skipped + 1, len(header), positions, file)
+    while some_batches := list(islice(batches, CHUNK_BATCHES)):
+        chunk = pl.concat(some_batches, rechunk=True)
+        # Files that were joined end to end repeat their header. In a single column, its text may be an id.
+        names = {role: header[index] for role, index in positions.items()}
+        if len(names) > 1 and any(name in chunk[role] for role, name in names.items()):
+            chunk = chunk.remove(pl.col(role).str.strip_chars('\ufeff"') == names[role] for role in names)
+        # An apostrophe is what `write_table` puts before text that a spreadsheet would run.
+        escaped = [role for role in names if chunk[role].str.starts_with("'").any()]
+        yield chunk.with_columns(pl.col(role).str.replace(f"^'({FORMULA})", "$1") for role in escaped)
 
 
-def _parse_chunks(lines: io.TextIOWrapper, header: _HeaderLine, file: File) -> Iterator["pd.DataFrame"]:
-    """The rows from the header line on. A spare column takes a delimiter at the end of a row."""
-    # Of the parsers at hand, pandas' takes stray quotes and mixed line ends, and never skips a bad row.
-    import pandas as pd
-
-    lines.seek(0)
-    for _ in range(header.lines_above):
-        lines.readline()
-    width = len(header.cells)
-    chunks = pd.read_csv(
-        lines,
-        sep=header.delimiter,
-        names=range(width + 1),
-        index_col=False,
-        dtype=object,
-        na_filter=False,
-        skipinitialspace=True,
-        chunksize=CHUNK_ROWS,
-    )
-    try:
-        yield from chunks
-    except pd.errors.ParserError as error:
-        cause = str(error).strip().rpartition("C error: ")[2]
-        if too_wide := re.search(r"in line (?P<line>\d+), saw (?P<cells>\d+)", cause):
-            line = int(too_wide["line"]) + header.lines_above
-            cause = f"line {line} has {too_wide['cells']} cells, and the header has {width}"
-        raise UserError(f"{file} cannot be read: {cause}. Look for a stray quote or delimiter.") from error
+def _read_batches(
+    reader: Any, first_line: int, width: int, positions: dict[str, int], file: File
+) -> Iterator[pl.DataFrame]:
+    """The cells at these `positions` in the rows of a `csv.reader`, with `LINE`."""
+    line = first_line
+    while rows := list(map(tuple, islice(reader, BATCH_ROWS))):
+        numbers: Sequence[int] = range(line, first_line + reader.line_num)
+        is_regular = line > first_line and len(numbers) == len(rows) and set(map(len, rows)) == {width}
+        if not is_regular or width == 1:
+            rows, numbers = _regular_rows(rows, line, width, reader.dialect.delimiter, file)
+        line = first_line + reader.line_num
+        cells = [
+            pl.Series(role, list(map(itemgetter(at), rows)), pl.String) for role, at in positions.items()
+        ]
+        yield pl.DataFrame([*cells, pl.Series(LINE, list(numbers), pl.UInt32)])
 
 
-def _refuse_extra_cells(chunk: "pd.DataFrame", header: _HeaderLine, file: File) -> None:
-    """Refuse a row that has text in the spare column."""
-    spare = chunk[len(header.cells)].to_numpy()
-    if spare.any():
-        row = header.delimiter.join(chunk.iloc[spare.astype(bool).argmax()])
-        raise UserError(f"{file} has a row with more cells than its header: {row[:200]}")
+def _find_layout(lines: list[str], file: File, spec: ColumnSpec) -> tuple[str, Sequence[str], int]:
+    """The delimiter, the names of the columns, and the number of lines above the first row."""
+    given = spec.data and spec.data.delimiter
+    delimiters = [given] if given and given in "".join(lines) else list(DELIMITERS)
+    parse = partial(csv.reader, skipinitialspace=True)
+    rows = {mark: [next(parse([line.strip(" \n")], delimiter=mark)) for line in lines] for mark in delimiters}
+    if not spec.header:
+        candidates = [(mark, rows[mark][at], at + 1) for at in range(len(lines)) for mark in delimiters]
+        return max(candidates, key=lambda layout: spec.fit(layout[1], layout[0] == " "), default=(",", [], 0))
+
+    width = len(spec.header)
+    data_lines = [at for at, line in enumerate(lines) if not re.match(r"[#%]+\s", line)]
+    fitting = {mark: [at for at in data_lines if len(rows[mark][at]) == width] for mark in delimiters}
+    delimiter = max(delimiters, key=lambda mark: len(fitting[mark]))
+    if len(fitting[delimiter]) * 2 < sum(bool(lines[at].strip()) for at in data_lines):
+        last = lines[data_lines[-1]].strip()[:80]
+        raise UserError(f'data.header names {width} columns, and {file} has rows such as "{last}".')
+    return delimiter, spec.header, min(fitting[delimiter], default=len(lines))
 
 
-def _refuse_swallowed_rows(chunk: "pd.DataFrame", header: _HeaderLine, file: File) -> None:
-    """Refuse a cell that is whole rows between two stray quotes: it has a row's delimiters per line."""
-    width = len(header.cells)
-    if width <= 2:  # one delimiter a line is common in real text
-        return
-    for index in range(width):
-        cells = pl.Series(chunk[index].to_numpy())
-        multiline = cells.filter(cells.str.contains("\n", literal=True))
-        newlines = multiline.str.count_matches("\n", literal=True)
-        delimiters = multiline.str.count_matches(header.delimiter, literal=True)
-        swallowed = multiline.filter(delimiters == newlines * (width - 1))
-        if len(swallowed):
-            raise UserError(
-                f'{file} has a stray quote before "{swallowed[0].splitlines()[0][:80]}", which would make '
-                "one cell of the rows that follow. Remove it."
-            )
-
-
-def _blank_repeated_headers(cells: pl.DataFrame, header_by_role: Mapping[str, str]) -> pl.DataFrame:
-    """Set to null the rows that repeat the header, as files that were joined end to end do."""
-    if len(header_by_role) < 2:  # in a single column, the header's text may well be an id
-        return cells
-    if not any((cells[role] == name).any() for role, name in header_by_role.items()):
-        return cells
-    is_header = pl.all_horizontal(
-        pl.col(role).str.strip_chars('\ufeff"') == name for role, name in header_by_role.items()
-    )
-    return cells.select(pl.when(~is_header).then(pl.all()))
-
-
-def _unescape_formulas(cells: pl.DataFrame) -> pl.DataFrame:
-    """Remove the apostrophe that `write_table` puts before text which a spreadsheet would run."""
-    escaped = [column.name for column in cells if column.str.starts_with("'").any()]
-    return cells.with_columns(pl.col(role).str.replace(f"^'({FORMULA})", "$1") for role in escaped)
+def _regular_rows(
+    rows: list[Row], line: int, width: int, delimiter: str, file: File
+) -> tuple[list[Row], list[int]]:
+    """The rows that hold data, each with a cell for every column, and their lines. The first is at `line`."""
+    regular, numbers = [], []
+    for row in rows:
+        text = delimiter.join(row)
+        lines = text.count("\n") + 1
+        # Between two stray quotes lie whole rows. But one delimiter a line is common in real text.
+        has_whole_rows = text.count(delimiter) == lines * (width - 1) and width > 2
+        if lines > 1 and (has_whole_rows or len(row) != width or text.endswith(_END)):
+            opening = next(cell for cell in row if "\n" in cell).partition("\n")[0][:80]
+            raise StrayQuoteError(f'{file}, line {line} has a stray quote before "{opening}". Remove it.')
+        if any(cell.strip() for cell in row[width:]):
+            raise UserError(f"{file}, line {line} has {len(row)} cells, more than its header: {text[:200]}")
+        is_comment = len(row) < width and text.startswith(("#", "%"))
+        if text != _END and not is_comment and not all(map(_DECORATION.fullmatch, row)):
+            regular.append(row + ("",) * (width - len(row)))
+            numbers.append(line)
+        line += lines
+    return regular, numbers

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import polars as pl
+from fsspec.compression import compr
+from fsspec.utils import infer_compression
 
 from good_dist.io.columns import ColumnSpec
 from good_dist.io.delimited import FORMULA
-from good_dist.io.files import COMPRESSIONS, PARQUET, WORKBOOKS
+from good_dist.io.files import COMPRESSED, PARQUET, WORKBOOKS
 from good_dist.io.tables import read_table
 from good_sharding.errors import UserError
 from good_sharding.publish import publish_file
@@ -26,6 +28,7 @@ RESULT_COLUMNS = ColumnSpec(
         *("baskets", "confidence", "lift", "affinity", "basis"),
     ],
     forbids_other_columns=True,
+    say=lambda remark: None,
 )
 
 
@@ -51,8 +54,8 @@ def write_batches(batches: Iterable[pl.DataFrame], path: Path) -> None:
     """Write one table, as `write_table` does, from one or more parts that need not fit in memory together."""
     suffix = path.suffix.lower()
     with publish_file(path) as draft, draft.open("wb") as stream:
-        if suffix in COMPRESSIONS:
-            with COMPRESSIONS[suffix](stream, "wb") as compressing:
+        if suffix in COMPRESSED:
+            with compr[infer_compression(path.name)](stream, mode="wb") as compressing:
                 _write(iter(batches), compressing, path.with_suffix("").suffix.lower())
         else:
             _write(iter(batches), stream, suffix)

@@ -1,35 +1,28 @@
-"""The one reader of every table that users bring: Parquet, a workbook or delimited text."""
+"""The one reader of every table that users bring: Parquet, a workbook, JSON or delimited text."""
 
 import csv
 import lzma
 import warnings
 import zipfile
 import zlib
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
 import polars as pl
 
-from good_dist.io.columns import ColumnSpec
-from good_dist.io.delimited import read_delimited
-from good_dist.io.files import PARQUET, WORKBOOKS, File, source_files, unpacked
+from good_dist.io.columns import FILE, LINE, ColumnSpec
+from good_dist.io.delimited import Choices, StrayQuoteError, decode, read_delimited
+from good_dist.io.files import JSON_LINES, PARQUET, WORKBOOKS, File, source_files
 from good_dist.io.values import by_value
 from good_dist.io.workbooks import read_workbook
-from good_sharding.errors import UserError
+from good_sharding.errors import UserError, listing
+from good_sharding.spelling import plain_spelling
 
 # What the decompressors and the parsers raise on a file that is damaged, or is not what its name says.
-_READ_ERRORS = (
-    ValueError,
-    EOFError,
-    OSError,
-    csv.Error,
-    zlib.error,
-    lzma.LZMAError,
-    zipfile.BadZipFile,
-    pl.exceptions.PolarsError,
-)
+_DAMAGE = (ValueError, EOFError, OSError, csv.Error, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
 def read_table(source: str | Path, spec: ColumnSpec) -> pl.DataFrame:
@@ -37,18 +30,34 @@ def read_table(source: str | Path, spec: ColumnSpec) -> pl.DataFrame:
 
     Cells are trimmed text, or null if blank. Only a `time` of dates and a `vector` of lists keep their types.
     """
+    import fastexcel
+
     tables: dict[str, pl.DataFrame] = {}
     empty_files = []
+    files_by_choices: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
     for file in source_files(source):
-        for name, table in _read_file(file, spec):
-            if table is None:
-                empty_files.append(name)
-            else:
-                tables[name] = table
+        try:
+            for member in file.members():
+                choices: Choices = {}
+                with member.open() as stream:
+                    if not stream.read(1):
+                        empty_files.append(member)
+                        continue
+                    stream.seek(0)
+                    tables[member.name] = _read_file(stream, member, spec, choices)
+                files_by_choices[tuple(choices)][member.name] = "".join(choices.values())
+        except (*_DAMAGE, pl.exceptions.PolarsError, fastexcel.FastExcelError) as error:
+            way_out = " Save it as UTF-8, or set data.encoding." if isinstance(error, UnicodeError) else ""
+            raise UserError(
+                f"{file} cannot be read: {str(error).strip().splitlines()[0]}.{way_out}"
+            ) from error
     if not tables:
         raise UserError(f"{source} has no columns. It is empty.")
-    for name in empty_files:
-        warnings.warn(f"{name} is empty.", stacklevel=1)
+    for file in empty_files:
+        warnings.warn(f"{file} is empty.", stacklevel=1)
+    for chosen, checks in files_by_choices.items():
+        if chosen:
+            spec.say(f"Read {listing(checks, 3)} {', '.join(chosen)}.{next(iter(checks.values()))}")
     for role in spec.optional:
         lacking = [name for name, table in tables.items() if role not in table.columns]
         if 0 < len(lacking) < len(tables):
@@ -59,60 +68,66 @@ def read_table(source: str | Path, spec: ColumnSpec) -> pl.DataFrame:
 def _without_copies(tables: Mapping[str, pl.DataFrame]) -> Iterator[pl.DataFrame]:
     """Each table once. A copy, in whatever format or order, would double the weights of its edges."""
     tables_of_length = Counter(len(table) for table in tables.values())
-    name_by_checksum: dict[tuple[int, int], str] = {}
+    name_by_checksum: dict[tuple[int, float], str] = {}
     for name, table in tables.items():
-        may_be_copy = len(table) > 0 and tables_of_length[len(table)] > 1
-        original = name_by_checksum.setdefault(_checksum(table), name) if may_be_copy else name
+        original = name
+        if len(table) > 0 and tables_of_length[len(table)] > 1:
+            row_hashes = table.select(sorted(set(table.columns) - {FILE, LINE})).hash_rows()
+            original = name_by_checksum.setdefault((len(table), int(row_hashes.sum())), name)
         if original == name:
             yield table
         else:
             warnings.warn(f"{name} has the same rows as {original}, and is not read.", stacklevel=1)
 
 
-def _checksum(table: pl.DataFrame) -> tuple[int, int]:
-    """The number of rows and the sum of their hashes, which the order of rows and columns does not change."""
-    row_hashes = table.select(sorted(table.columns)).hash_rows()
-    return len(table), int(row_hashes.sum())
+def _read_file(stream: BinaryIO, file: File, spec: ColumnSpec, choices: Choices) -> pl.DataFrame:
+    """The rows of one file. A column that it lacks may come from its path."""
+    in_path = {role: [*file.columns.values()][at[0]] for role, at in spec.matches([*file.columns]).items()}
+    required = [role for role in spec.required if role not in in_path]
+    spec = replace(spec, required=required, optional=list(dict.fromkeys([*in_path, *spec.optional])))
+    constants = in_path | {FILE: file.name}
 
-
-def _read_file(file: File, spec: ColumnSpec) -> Iterator[tuple[str, pl.DataFrame | None]]:
-    """The name and the rows of each table in a file, of which a zip has several. One of no bytes has None."""
-    import fastexcel
-
-    try:
-        for member, stream in unpacked(file):
-            if not stream.peek(1):
-                yield member.name, None
-                continue
-            chunks = (_tidy(chunk, spec) for chunk in _read_chunks(stream, member, spec))
-            yield member.name, pl.concat(chunks, how="diagonal_relaxed")
-    except (*_READ_ERRORS, fastexcel.FastExcelError) as error:
-        raise UserError(f"{file} cannot be read: {str(error).strip().splitlines()[0]}") from error
-
-
-def _read_chunks(stream: BinaryIO, file: File, spec: ColumnSpec) -> Iterator[pl.DataFrame]:
-    if file.suffix in PARQUET:
-        return _read_parquet(stream, file, spec)
     if file.suffix in WORKBOOKS:
-        return read_workbook(stream, file, spec)
-    return read_delimited(stream, file, spec)
+        return _tidy(read_workbook(stream, file, spec), constants, spec)
+    if file.suffix in PARQUET:
+        return _tidy(_select(pl.scan_parquet(stream.read()), file, spec), constants, spec)
+    with decode(stream, spec, choices) as text:
+        if file.suffix in (*JSON_LINES, ".json"):
+            content = text.read().lstrip().encode()
+            read_json = pl.read_json if content.startswith(b"[") else pl.read_ndjson
+            records = read_json(content, infer_schema_length=None)
+            return _tidy(_select(records.lazy(), file, spec), constants, spec)
+        try:
+            return _tidy(read_delimited(text, file, spec, choices), constants, spec)
+        except StrayQuoteError:
+            if "with tabs between cells" not in choices:  # only such text often knows no quoting at all
+                raise
+            choices["with quotes as part of the text"] = ""
+            return _tidy(read_delimited(text, file, spec, choices, has_quotes=False), constants, spec)
 
 
-def _read_parquet(stream: BinaryIO, file: File, spec: ColumnSpec) -> Iterator[pl.DataFrame]:
-    scan = pl.scan_parquet(stream.read())
-    positions = spec.positions(scan.collect_schema().names(), file)
-    yield scan.select(pl.nth(index).alias(role) for role, index in positions.items()).collect()
+def _select(table: pl.LazyFrame, file: File, spec: ColumnSpec) -> Iterator[pl.DataFrame]:
+    """The columns of `spec`, with `LINE`. A list of items makes a row for each, as do the lists beside it."""
+    positions = spec.positions(table.collect_schema().names(), file)
+    table = table.select(**{role: pl.nth(index) for role, index in positions.items()}).with_row_index(LINE, 1)
+    lists = [role for role, dtype in table.collect_schema().items() if dtype.is_nested()]
+    rows = (table.explode(lists) if {"item", "dst"} & {*lists} else table).collect()
+    yield from rows.iter_slices(10**6) if len(rows) else [rows]
 
 
-def _tidy(chunk: pl.DataFrame, spec: ColumnSpec) -> pl.DataFrame:
-    """The chunk in the form that `read_table` returns, whichever format it came from."""
-    chunk = chunk.select(_tidy_column(column) for column in chunk)
-    chunk = chunk.with_columns(
-        pl.col(role).cast(pl.Categorical) for role in spec.categorical if role in chunk
-    )
-    if spec.keeps_blank_rows:
-        return chunk
-    return chunk.filter(pl.any_horizontal(pl.all().is_not_null()))
+def _tidy(chunks: Iterable[pl.DataFrame], constants: Mapping[str, str], spec: ColumnSpec) -> pl.DataFrame:
+    """The chunks in the form that `read_table` returns, with the `constants` for columns that they lack."""
+    tidy = []
+    for chunk in chunks:
+        chunk = chunk.with_columns(_tidy_column(column) for column in chunk.drop(FILE, LINE, strict=False))
+        if not spec.keeps_blank_rows:
+            chunk = chunk.filter(pl.any_horizontal(pl.exclude(FILE, LINE).is_not_null()))
+        chunk = chunk.with_columns(
+            **{role: pl.lit(text) for role, text in constants.items() if role not in chunk}
+        )
+        chunk = chunk.cast({role: pl.Categorical for role in (*spec.categorical, FILE) if role in chunk})
+        tidy.append(chunk if spec.keeps_places else chunk.drop(FILE, LINE))
+    return pl.concat(tidy, how="diagonal_relaxed")
 
 
 def _tidy_column(column: pl.Series) -> pl.Series:
@@ -121,10 +136,8 @@ def _tidy_column(column: pl.Series) -> pl.Series:
         return column.dt.replace_time_zone(None)
     if column.name == "vector" and column.dtype.is_nested():
         return column
-    if column.dtype.is_float():  # a column of whole numbers turns float as soon as it has a blank
-        return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-    if column.dtype.is_decimal():
-        return column.cast(pl.String).str.replace(r"\.0+$", "")
+    if column.dtype.is_float() or column.dtype.is_decimal():  # as whole numbers become once one is blank
+        return plain_spelling(column.cast(pl.String).replace("NaN", None))
     text = column.cast(pl.String).str.strip_chars().replace("", None)
     is_ascii = text.str.len_bytes().equals(text.str.len_chars())
     return text if is_ascii else by_value(text, lambda values: values.str.normalize("NFC"))

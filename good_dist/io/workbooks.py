@@ -2,54 +2,51 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import BinaryIO
+from functools import partial
+from typing import Any, BinaryIO
 
 import polars as pl
 
-from good_dist.io.columns import TITLE_LINES, ColumnSpec, Header, filled_cells
+from good_dist.io.columns import FILE, LINE, TITLE_LINES, ColumnSpec, Header, filled_cells
 from good_dist.io.files import File
 
 
-@dataclass(frozen=True)
-class _Sheet:
-    """A sheet, cut at the row that serves best as its header. An empty sheet's header has no cells."""
-
-    name: str
-    header: Header
-    body: pl.DataFrame
-
-
 def read_workbook(stream: BinaryIO, file: File, spec: ColumnSpec) -> Iterator[pl.DataFrame]:
-    """The columns of `spec` under their roles' names, as text, from each sheet that belongs to the table."""
-    sheets = list(_load_sheets(stream, spec))
-    best_header = max((sheet.header for sheet in sheets), key=spec.fit)
-    for sheet in sheets:
-        sheet_name = f'The sheet "{sheet.name}" of {file}'
-        if _belongs_to_table(sheet.header, best_header, spec):
-            positions = spec.positions(sheet.header, sheet_name)
-            yield sheet.body.select(pl.nth(index).alias(role) for role, index in positions.items())
-        elif sheet.header:
-            warnings.warn(f"{sheet_name} has other columns, and is not read.", stacklevel=1)
-
-
-def _load_sheets(stream: BinaryIO, spec: ColumnSpec) -> Iterator[_Sheet]:
+    """The columns of `spec` as text, with `FILE` and `LINE`, from each sheet that belongs to the table."""
     import fastexcel
 
     workbook = fastexcel.read_excel(stream.read())
-    for name in workbook.sheet_names:
-        cells = workbook.load_sheet(name, header_row=None, dtypes="string").to_polars()
-        top_rows = cells.head(TITLE_LINES).rows() or [()]
-        header = max(top_rows, key=spec.fit)
-        yield _Sheet(name, header, body=cells.slice(top_rows.index(header) + 1))
+    sheets = {name: _load_cells(workbook, name) for name in workbook.sheet_names}
+    top_rows = {name: cells.head(TITLE_LINES).rows() or [()] for name, cells in sheets.items()}
+    headers = {name: max(rows, key=spec.fit) for name, rows in top_rows.items()}
+    best_header = max(headers.values(), key=spec.fit)
+    for name, header in headers.items():
+        sheet_name = f'The sheet "{name}" of {file}'
+        if _belongs_to_table(header, best_header, spec):
+            columns = {role: pl.nth(index) for role, index in spec.positions(header, sheet_name).items()}
+            rows = sheets[name].select(pl.lit(sheet_name).alias(FILE), **columns).with_row_index(LINE, 1)
+            yield rows.slice(top_rows[name].index(header) + 1)
+        elif header:
+            warnings.warn(f"{sheet_name} has other columns, and is not read.", stacklevel=1)
+
+
+def _load_cells(workbook: Any, name: str) -> pl.DataFrame:
+    """A sheet as text. A number of more digits than a cell holds is written as rounded: 1.2345e+18."""
+    load = partial(workbook.load_sheet, name, header_row=None, skip_rows=0)
+    cells: pl.DataFrame = load(dtypes="string").to_polars()
+    for column in cells.get_columns():
+        is_long = column.str.contains(r"^\d{17,}$")
+        if is_long.any():
+            is_number = load(dtypes="boolean").to_polars()[column.name].is_not_null()  # text is no boolean
+            rounded = column.cast(pl.Float64, strict=False).cast(pl.String)
+            cells = cells.with_columns(rounded.zip_with(is_long & is_number, column))
+    return cells
 
 
 def _belongs_to_table(header: Header, best_header: Header, spec: ColumnSpec) -> bool:
     """Whether a sheet must be read. If it then lacks a column, that is an error, and no rows go missing."""
-    fit = spec.fit(header)
-    if fit == spec.fit(best_header) or (header and spec.forbids_other_columns):
+    found, width = spec.fit(header)
+    if (found, width) == spec.fit(best_header) or (header and spec.forbids_other_columns):
         return True
     # A sheet that is as wide, or lacks one column of many, is likely more of the same rows.
-    is_as_wide = fit.width > 2 and fit.width == len(filled_cells(best_header))
-    lacks_at_most_one = fit.required_found >= max(len(spec.required) - 1, 2)
-    return is_as_wide or lacks_at_most_one
+    return 2 < width == len(filled_cells(best_header)) or found >= max(len(spec.required) - 1, 2)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from good_dist.config.schema import Config
 from good_dist.datasets.cache import bundled_features, prepare
 from good_dist.families.registry import family_of
+from good_dist.io.downloads import downloading_once
 from good_dist.tasks.job import ALL_TYPES, Job
 from good_dist.tasks.listed_negatives import read_listed_negatives
 from good_sharding.errors import UserError, listing
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from good_sharding.features import FeatureStore
 
 
+@downloading_once()
 def prepare_job(config: Config) -> Job:
     """Build or find the dataset, plan the task, and refuse what cannot work. No torch is needed."""
     family = family_of(config)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import polars as pl
 
-from good_dist.datasets.cache import cache_folder
+from good_dist.config.locations import cache_folder
 from good_dist.families.registry import family_of
 from good_dist.runs.folder import RunFolder
 from good_dist.runs.identity import DATA_FINGERPRINT, describe_changes

@@ -1,12 +1,12 @@
 """Finds which of a model's targets each row of a request asks about."""
 
-import re
 from collections.abc import Collection
 
 import polars as pl
 
 from good_dist.io.values import by_value
 from good_sharding.errors import UserError, listing, suggestion
+from good_sharding.spelling import plain_id
 
 
 def find_target(context: str | None, targets: Collection[str]) -> str:
@@ -15,11 +15,11 @@ def find_target(context: str | None, targets: Collection[str]) -> str:
         if len(targets) > 1:
             raise UserError(f"This model predicts {listing(targets)}. Choose one with --context or context=.")
         return next(iter(targets))
-    for spelling in (context, _without_decimals(context), f"{_without_decimals(context)}.0"):
+    for spelling in (context, plain_id(context), f"{plain_id(context)}.0"):
         if spelling in targets:
             return spelling
     for target in targets:
-        if _without_decimals(target) == _without_decimals(context):
+        if plain_id(target) == plain_id(context):
             return target
     hint = suggestion(context, targets)
     raise UserError(f'This model does not predict "{context}".{hint} It predicts {listing(targets)}.')
@@ -43,7 +43,3 @@ def find_targets(contexts: pl.Series, targets: Collection[str], chosen: str | No
             "Leave out --context, or the column."
         )
     return found
-
-
-def _without_decimals(name: str) -> str:
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", name)

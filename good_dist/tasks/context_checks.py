@@ -4,6 +4,7 @@ import difflib
 
 from good_dist.config.schema import Config
 from good_sharding.errors import UserError, listing, suggestion
+from good_sharding.spelling import plain_id
 
 TYPO_SIMILARITY = 0.8  # difflib's ratio: "nroth" is this similar to "north", and "east" is less so to "west"
 SHORTEST_TYPO = 4  # characters. Shorter names, such as "c1" and "c2", differ in one place on purpose
@@ -46,7 +47,7 @@ def _is_misspelling(typed: str, intended: str) -> bool:
         wrong_characters = sum(left != right for left, right in zip(typed, intended, strict=True))
         if wrong_characters == 1:
             return True
-    is_same_number = typed.removesuffix(".0") == intended.removesuffix(".0")
+    is_same_number = plain_id(typed) == plain_id(intended)
     is_anagram = sorted(typed) == sorted(intended)
     is_similar = bool(difflib.get_close_matches(typed, [intended], cutoff=TYPO_SIMILARITY))
     return is_same_number or is_anagram or is_similar

@@ -9,6 +9,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from good_sharding.spelling import plain_spelling
+
 # Building a hash table of all products pays only for a query of more than this fraction of them.
 HASHED_FRACTION = 1 / 16
 
@@ -46,8 +48,7 @@ class Products:
         node_ids = self._find(item_keys)
         if not node_ids.has_nulls():
             return node_ids
-        as_integers = item_keys.str.replace(r"^(\d+)\.0$", "$1")
-        return node_ids.fill_null(self._find(as_integers))
+        return node_ids.fill_null(self._find(plain_spelling(item_keys)))
 
     def save(self, folder: Path) -> None:
         """Write the products and their aliases into `folder`, as two Parquet files."""

@@ -1,6 +1,8 @@
 """Reading tables in any format, and writing them so that they read back the same."""
 
 import gzip
+import json
+import os
 import zipfile
 from datetime import date
 from pathlib import Path
@@ -10,11 +12,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from good_dist.io.columns import ColumnSpec
+from good_dist.config.schema import DataConfig
+from good_dist.io.columns import FILE, LINE, ColumnSpec
+from good_dist.io.delimited import BATCH_ROWS
 from good_dist.io.results import write_table
 from good_dist.io.tables import read_table
 from good_sharding.errors import UserError
 from helpers import ODD_IDS, write
+
+pytestmark = pytest.mark.filterwarnings("ignore:Read ")
 
 SPEC = ColumnSpec(["item", "context"], ["name"])
 CLEAN = 'item,context,name\n00123,NA,"Crème, 12"" brûlée"\n1e5,Österreich,\n'
@@ -25,6 +31,11 @@ SAVED_AS = {
     "utf-16": CLEAN.encode("utf-16"),
     "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
     "title": ("Sales, by item\n\n" + CLEAN + "\n,,\n").encode(),
+    "old mac": CLEAN.replace("\n", "\r").encode(),
+    "utf-16 with no mark": CLEAN.encode("utf-16-be"),
+    "fenced": f"```csv\n{CLEAN}```\n".encode(),
+    "sql client": (CLEAN.replace("name\n", "name\n----,-------,----\n") + "\n(2 rows affected)\n").encode(),
+    "spaces": 'A title\nitem   context name\n00123  NA "Crème, 12"" brûlée" \n 1e5 Österreich\n'.encode(),
     "semicolons": 'Name; Context ;ITEM;x\nCrème, 12" brûlée;NA; 00123 ;1\n;Österreich;1e5\n'.encode(),
 }
 
@@ -90,10 +101,10 @@ def test_no_text_cell_starts_a_formula():
         ("sku;context\n1;x", 'no column "item". Its columns are sku, context'),
         ("", "It is empty"),
         ("item,context,Item\n1,x,2", 'several columns named "item"'),
-        ("item,context\n1,x\n2,y,z", "more cells than its header: 2,y,z"),
+        ("item,context\n1,x\n2,y,z", "line 3 has 3 cells, more than its header: 2,y,z"),
         ("Sales\nitem,context\n1,x\n2,y,z,w", "line 4 has 4 cells"),
         ('item,context,size\n1,x,"big\n2,y,small\n3,z,12"', 'stray quote before "big"'),
-        ('item,context\n1,"x\n2,y', "EOF inside string"),
+        ('item,context\n1,"x\n2,y', 'line 2 has a stray quote before "x"'),
     ],
 )
 def test_a_bad_table_is_refused_with_its_cause(text, message):
@@ -111,3 +122,94 @@ def test_a_file_of_the_wrong_kind_is_refused(name):
 def test_a_little_chinese_in_utf_8_is_not_taken_for_windows_1252():
     write("t.csv", 'item,vector\n007,"[0.5, -2.25]"\n离拱娥滑,"[1.5, 1000.5]"\nNA,"[3, 0]"')
     assert read_table("t.csv", ColumnSpec(["item"]))["item"][1] == "离拱娥滑"
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1250", "Wrocław śledź jabłko mąka"),
+        ("cp1250", "Plzeň máslo řízek čaj"),
+        ("cp1251", "Казань сыр молоко"),
+        ("gbk", "上海 苹果 大米"),
+        ("shift_jis", "大阪 りんご 牛乳"),
+        ("cp949", "부산 우유 사과"),
+        ("cp1252", "Logroño jamón piña"),
+        ("cp1252", "Köln Käse Weißbier"),
+        ("cp1252", "Århus smør blåbær"),
+        ("cp1252", "Nîmes café pâté"),
+        ("cp1252", "España"),
+    ],
+)
+def test_a_legacy_encoding_is_detected_and_shown_by_a_word(encoding, words):
+    items = [*map(str, range(50_000)), *words.split()]  # the first word comes late
+    Path("t.csv").write_bytes("\n".join(["item", *items]).encode(encoding))
+    with pytest.warns(UserWarning, match=f'Read t.csv as .*"({words.replace(" ", "|")})"'):
+        assert read_table("t.csv", ColumnSpec(["item"]))["item"].to_list() == items
+
+
+@pytest.mark.parametrize("encoding", ["koi8_r", "utf-8"])
+def test_the_settings_settle_what_a_file_leaves_open(encoding):
+    Path("t.csv").write_bytes(("item~context\n" + "чай~Юг, 1").encode(encoding))
+    remarks = []
+    data = DataConfig(encoding="koi8_r", delimiter="~")
+    assert read_table("t.csv", ColumnSpec(["item", "context"], data=data, say=remarks.append)).rows() == [
+        ("чай", "Юг, 1")
+    ]
+    assert "with ~ between cells" in remarks[0]
+
+
+def test_plain_text_is_read_without_a_remark_and_files_alike_share_one():
+    remarks = []
+    spec = ColumnSpec(["item", "context"], say=remarks.append)
+    for number in range(9):
+        write(f"{number}.csv", f"item{';' if number else ','}context\né{number}")
+    read_table("*.csv", spec)
+    assert len(remarks) == 1
+    assert remarks[0].endswith("3.csv and 5 more with semicolons between cells.")
+
+
+@pytest.mark.parametrize("name", ["t.jsonl", "t.ndjson.gz", "t.json"])
+def test_json_is_read_with_its_numbers_as_text_and_its_lists_as_rows(name):
+    records = [{"item": [7, 8], "context": 2**63 - 1}, {"context": 5, "item": [9], "name": "Tea"}]
+    text = json.dumps(records) if name == "t.json" else "\n".join(map(json.dumps, records))
+    Path(name).write_bytes(gzip.compress(text.encode()) if name.endswith(".gz") else text.encode("utf-8-sig"))
+    assert read_table(name, SPEC).rows() == [
+        ("7", str(2**63 - 1), None),
+        ("8", str(2**63 - 1), None),
+        ("9", "5", "Tea"),
+    ]
+
+
+def test_each_row_knows_its_line_whatever_lies_above_it():
+    lines = ["Sales", "item,context"]
+    expected = []
+    for number in range(4 * BATCH_ROWS):
+        expected.append((str(number), "t.csv", len(lines) + 1))
+        lines += {3: [f'{number},"two', 'lines"'], 2 * BATCH_ROWS + 5: [f"{number},x", "", "# note"]}.get(
+            number, [f"{number},x"]
+        )
+    Path("t.csv").write_text("\n".join(lines))
+    rows = read_table("t.csv", ColumnSpec(["item", "context"], keeps_places=True))
+    assert rows.select("item", FILE, LINE).rows() == expected
+
+
+def test_a_row_of_a_workbook_knows_its_sheet_and_number():
+    pl.DataFrame({"item": ["a", "b"]}).write_excel("t.xlsx", "May", position="C4")
+    rows = read_table("t.xlsx", ColumnSpec(["item"], keeps_places=True))
+    assert rows.select(FILE, LINE).row(1) == ('The sheet "May" of t.xlsx', 6)
+
+
+def test_a_path_gives_the_columns_that_a_file_lacks():
+    Path("d/Context=New%20York").mkdir(parents=True)
+    write("d/Context=New%20York/may.csv", "item\na")
+    Path("d/Context=New%20York/june.csv.gz").write_bytes(gzip.compress(b"item,context\na,Boston"))
+    rows = read_table("d", ColumnSpec(["item", "context", "file"]))
+    assert rows.select("context", "file").rows() == [("Boston", "june"), ("New York", "may")]
+
+
+def test_a_pipe_is_read():
+    reading, writing = os.pipe()
+    os.write(writing, CLEAN.encode())
+    os.close(writing)
+    assert read_table(f"/dev/fd/{reading}", SPEC).rows() == ROWS
+    os.close(reading)
