@@ -69,6 +69,10 @@ class PartitionBook:
             return self
         return PartitionBook(np.tile(self._owners, count), self.world)
 
+    def subset(self, node_ids: Tensor) -> "PartitionBook":
+        """The book of these nodes alone, numbered in this order. They keep their owners."""
+        return PartitionBook(self._owners[node_ids.cpu().numpy()], self.world)
+
     def plan_exchange(self, node_ids: Tensor, compact: bool = True) -> tuple[ExchangePlan, Tensor]:
         """Request each of `node_ids` once from its owner. Every rank calls it.
 

@@ -77,8 +77,10 @@ class LinkModel(ABC):
     def require_finite(self, scorers: Sequence[ExportableScorer]) -> None:
         """Refuse scorers that give inf or NaN on any rank, as finite weights can still overflow."""
         probes = self.book.node_ids[:PROBE_PAIRS]
-        scores = torch.cat([scorer.score_pairs(probes, probes.flip(0)) for scorer in scorers])
-        if not self.book.world.all_reduce(scores.sum()).isfinite():
+        total = torch.zeros((), device=probes.device)
+        for scorer in scorers:
+            total += scorer.score_pairs(probes, probes.flip(0)).sum()
+        if not self.book.world.all_reduce(total).isfinite():
             raise UserError(
                 "The model's scores are not finite. Train into another run.dir, with a lower "
                 "train.learning_rate."

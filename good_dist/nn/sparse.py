@@ -68,6 +68,34 @@ class CsrMatrix:
         """The same entries in other columns [entries], of a matrix of this width."""
         return CsrMatrix(self.offsets, columns, self.values, width)
 
+    def with_values(self, values: Tensor) -> "CsrMatrix":
+        """The same entries with other values [entries]. If all are 1, they are not kept."""
+        return CsrMatrix(self.offsets, self.columns, None if (values == 1).all() else values, self.width)
+
+    def entry_rows(self) -> Tensor:
+        """Each entry's row, as int32 [entries]."""
+        return torch.repeat_interleave(self.offsets.diff(), output_size=len(self.columns))
+
+    def select_rows(self, rows: Tensor) -> "CsrMatrix":
+        """The matrix [len(rows), width] of these rows, which may repeat."""
+        lengths = self.offsets.index_select(0, rows + 1) - self.offsets.index_select(0, rows)
+        return self._take(F.pad(lengths.cumsum(0, dtype=torch.int32), (1, 0)), self.entries(rows)[1])
+
+    def select_entries(self, is_kept: Tensor) -> "CsrMatrix":
+        """The matrix of the same shape with only the entries that the mask [entries] marks."""
+        kept_before = F.pad(is_kept.cumsum(0, dtype=torch.int32), (1, 0))
+        return self._take(kept_before.index_select(0, self.offsets), is_kept.nonzero()[:, 0])
+
+    def rows_times(self, rows: Tensor, dense: Tensor) -> Tensor:
+        """These rows of `self @ dense`. Picking them first pays only if they are few."""
+        if len(rows) < self.height // 8:
+            return self.select_rows(rows) @ dense
+        return (self @ dense).index_select(0, rows)
+
+    def _take(self, offsets: Tensor, entries: Tensor) -> "CsrMatrix":
+        values = None if self.values is None else self.values.index_select(0, entries)
+        return CsrMatrix(offsets, self.columns.index_select(0, entries), values, self.width)
+
     def entries(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """List the entries of these rows: for each, its row's index in `rows`, and its index in `columns`."""
         starts = self.offsets.index_select(0, rows)
@@ -112,7 +140,7 @@ class CsrMatrix:
 
     def transposed_by_sorting(self) -> "CsrMatrix":
         """The transpose, by a stable sort of the columns, which works on any device."""
-        rows = torch.repeat_interleave(self.offsets.diff(), output_size=len(self.columns))
+        rows = self.entry_rows()
         sorted_columns, order = self.columns.sort(stable=True)
         every_column = torch.arange(self.width + 1, dtype=torch.int32, device=self.columns.device)
         offsets = torch.searchsorted(sorted_columns, every_column, out_int32=True)

@@ -70,15 +70,19 @@ class TwoStageScorer(Scorer):
 
     def score_top_k(self, queries: Tensor, restrict: Restriction, top: int) -> Tensor:
         """Return restricted scores [Q, N] that are exact for the candidates, and `UNRANKED` for the rest."""
-        count = max(MIN_CANDIDATES, CANDIDATES_PER_RANK * top, CANDIDATES_PER_ROOT * math.isqrt(self.nodes))
-        # Two stages pay only if they spare most of the exact scores.
-        if self.nodes <= max(EXACT_NODES, 4 * count):
+        count = self._candidate_count(top)
+        if count is None:
             return super().score_top_k(queries, restrict, top)
         approximate = restrict(self._approximate_scores(queries))
         candidates = self._choose_candidates(approximate, count)
         is_allowed = approximate.gather(1, candidates).isfinite()
         exact = self._score_candidates(queries, candidates).where(is_allowed, -torch.inf)
         return approximate.clamp_(max=UNRANKED).scatter_(1, candidates, exact)
+
+    def _candidate_count(self, top: int) -> int | None:
+        """How many candidates a query gets, or None if they would spare too few of the exact scores."""
+        count = max(MIN_CANDIDATES, CANDIDATES_PER_RANK * top, CANDIDATES_PER_ROOT * math.isqrt(self.nodes))
+        return count if self.nodes > max(EXACT_NODES, 4 * count) else None
 
     def _choose_candidates(self, approximate: Tensor, count: int) -> Tensor:
         """Return each query's candidates [Q, count]. With a demand, they must serve both orders."""

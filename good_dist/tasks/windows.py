@@ -52,6 +52,11 @@ class Window:
         return [snapshot for snapshot in self._past_by_context.get(context, ()) if snapshot.season in seasons]
 
     @cached_property
+    def past_contexts(self) -> frozenset[str]:
+        """The contexts that have a snapshot in `past`."""
+        return frozenset(self._past_by_context)
+
+    @cached_property
     def _past_by_context(self) -> dict[str, list[Snapshot]]:
         by_context: dict[str, list[Snapshot]] = {}
         for snapshot in self.past:

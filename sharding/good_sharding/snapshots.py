@@ -94,6 +94,15 @@ class Metadata:
             return self.forecast_dates
         return Period(after_season=self.seasons[self.whole_seasons - 1])
 
+    @cached_property
+    def first_seasons(self) -> dict[str, int]:
+        """The first whole season in which each seasonal context has links, if there is one."""
+        first_seasons: dict[str, int] = {}
+        for context, season in self.linked:
+            if isinstance(season, int) and season < self.whole_seasons:
+                first_seasons[context] = min(season, first_seasons.get(context, season))
+        return first_seasons
+
     def is_static(self, context: str) -> bool:
         """Whether the context's edges have no time, so that it has splits in place of seasons."""
         return Snapshot(context, WHOLE) in self.linked

@@ -1,11 +1,25 @@
 """Attention over the past: how much each basket counts, by its age, its size and its market."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from good_dist.families.pairs.inputs import BasketGroups
+
+@dataclass(frozen=True)
+class BasketGroups:
+    """The groups of past baskets, as the context that is predicted sees them. Every field starts with [G]."""
+
+    age: Tensor  # in seasons
+    log_basket_size: Tensor  # in an edge list: 1 for outgoing edges, -1 for incoming and 0 for undirected
+    log_market_size: Tensor  # of the baskets that the group's context has in the whole history
+    baskets: Tensor  # how many baskets, or edges, the group has
+    mean_sales: Tensor  # the group's sales per product that has sold at all
+    input_index: Tensor  # of the group's context among the task's inputs, or 0 unless `is_source`
+    is_source: Tensor  # the group is of a source market, which is an input that is not left out
+    is_own_history: Tensor  # the group is of the predicted context's own past
+    resemblance: Tensor  # [G, 2]: as in `MarketTable.resemblance`
 
 
 class Head(NamedTuple):
@@ -49,6 +63,8 @@ SOURCE_VOLUME_HEAD = 0
 OWN_VOLUME_HEAD = SALES_HEADS - 1
 DEGREE_HEAD = 4  # the sales head from which a forecast of a product's share starts
 
+INITIAL_RESEMBLANCE_SLOPES = (6.0, 2.5)  # by description, and by `task.like`
+
 AGE_OFFSET = 0.05  # in seasons. It keeps the logarithm of the newest baskets' age finite
 MASKED_LOGIT = -1e4  # not -inf, as the softmax of a head that has nothing to read would be NaN
 
@@ -68,18 +84,19 @@ class ByHead(NamedTuple):
 class BasketAttention(nn.Module):
     """Gives the weight w [G, K] of one basket of each group, under each head.
 
-        w_gk ∝ exp(θ_k · x_g + a_k[context_g] + b_k[target, context_g])
+        w_gk ∝ exp(θ_k · x_g + a_k[context_g] + b_k[target, context_g] + c_k · r[target, context_g])
         x_g = (-age, log basket size, log market size, -log age)
 
-    A head reads either the source markets, or the target's own history, for which it has no a and b. Its
-    weights add up over all baskets to their effective number, (Σ w)² / Σ w², so that a weighted count is
-    about as reliable as a plain count of the same size.
+    r is how like the target the context is, by `data.markets` and `task.like`. A head reads either the source
+    markets, or the target's own history, for which it has no a, b and c. Its weights add up over all baskets
+    to their effective number, (Σ w)² / Σ w², so that a weighted count is about as reliable as a plain count
+    of the same size. In a pooled task, a context here is a pool, and there is no target.
     """
 
     initial_slopes: Tensor
     reads_own_history: Tensor
 
-    def __init__(self, inputs: int, targets: int) -> None:
+    def __init__(self, inputs: int, targets: int, has_resemblance: bool = False) -> None:
         super().__init__()
         heads = INITIAL_SALES_HEADS + INITIAL_PAIR_HEADS
         slopes = torch.tensor(
@@ -92,6 +109,9 @@ class BasketAttention(nn.Module):
         self.slope_offsets = nn.Parameter(torch.zeros_like(slopes))
         # Row 0 is a, which all targets share, and row 1 + t is b for target t.
         self.context_biases = nn.Parameter(torch.zeros(1 + targets, inputs, len(heads)))
+        self.resemblance_offsets = None
+        if has_resemblance:
+            self.resemblance_offsets = nn.Parameter(torch.zeros(len(INITIAL_RESEMBLANCE_SLOPES), len(heads)))
 
     def forward(self, groups: BasketGroups, target_index: int | None) -> Tensor:
         """The weights [G, K], which `ByHead.split` names. With no `target_index`, b is left out."""
@@ -101,7 +121,11 @@ class BasketAttention(nn.Module):
         biases = self.context_biases[0]
         if target_index is not None:
             biases = biases + self.context_biases[1 + target_index]
-        logits = x @ slopes.T + biases[groups.input_index].masked_fill(self.reads_own_history, 0)
+        biases = biases[groups.input_index]
+        if self.resemblance_offsets is not None:
+            resemblance_slopes = x.new_tensor(INITIAL_RESEMBLANCE_SLOPES)[:, None] + self.resemblance_offsets
+            biases = biases + groups.resemblance @ resemblance_slopes
+        logits = x @ slopes.T + biases.masked_fill(self.reads_own_history, 0)
 
         is_read = torch.where(
             self.reads_own_history, groups.is_own_history[:, None], groups.is_source[:, None]

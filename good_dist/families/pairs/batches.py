@@ -3,18 +3,16 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from good_dist.families.link_model import Batches
-from good_dist.families.pairs import query_sampling, rate_sampling
+from good_dist.families.pairs import query_sampling
 from good_dist.families.pairs.inputs import (
-    CartLabels,
     LinkLabels,
-    NodeLabels,
     PairLists,
     QueryBatch,
     RateLabels,
@@ -28,16 +26,14 @@ from good_dist.sampling import keyed
 from good_dist.sampling.cooperative import SampledSeeds, Sampler
 from good_dist.tasks.job import Job
 from good_dist.tasks.windows import Window
+from good_sharding.snapshots import Snapshot
 
 # With content features, this share of the nodes looks never sold in a batch, so that the model learns to
 # place a new product by its content alone.
 COLD_START_RATE = 0.08
-# A batch of the rate objective also has single nodes and carts, in proportion to its queries.
-NODES_PER_QUERY = 6
-QUERIES_PER_CART = 5
 
 
-class _Lists(NamedTuple):
+class Lists(NamedTuple):
     """Local nodes with their partners, before any of them is encoded."""
 
     rows: Tensor  # [Q]: among the local nodes
@@ -60,6 +56,7 @@ class QueryBatches(Batches):
         feature_builder: FeatureBuilder,
     ) -> None:
         settings = job.config.train
+        self._job = job
         self._seed = settings.seed
         self._links_per_batch = settings.batch_links / settings.accumulation
         self._fanout = job.config.graph.fanout
@@ -70,8 +67,6 @@ class QueryBatches(Batches):
         self._inputs = NodeInputs(embeddings, [])
         self._feature_builder = feature_builder
         self._window_sampler = WindowSampler(job, windows)
-        self._link_sampler = cache(partial(query_sampling.QuerySampler, job.dataset, self._book))
-        self._rate_sampler = cache(partial(rate_sampling.RateSampler, job.dataset, self._book))
 
     def batch(self, number: int) -> QueryBatch:
         """This rank's queries of the batch with this number, and all that it takes to score their pairs."""
@@ -93,7 +88,7 @@ class QueryBatches(Batches):
         return seeds, [rows.view(ids.shape) for rows, ids in zip(flat_rows, node_ids, strict=True)]
 
     def _pair_lists(
-        self, window: Window, lists: _Lists, src: Tensor, dst: Tensor, graph: NeighbourGraph | None, key: int
+        self, window: Window, lists: Lists, src: Tensor, dst: Tensor, graph: NeighbourGraph | None, key: int
     ) -> PairLists:
         """Find the paths between the pairs of `lists`, whose encodings will be the rows `src` and `dst`."""
         queries = self._book.node_ids[lists.rows]
@@ -132,15 +127,19 @@ class QueryBatches(Batches):
 class LinkBatches(QueryBatches):
     """Batches of the link objective: each query has some of its links, and some negatives."""
 
+    @cached_property
+    def _sampler(self) -> Callable[[Snapshot, int], query_sampling.QuerySampler]:
+        return cache(partial(query_sampling.QuerySampler, self._job.dataset, self._book))
+
     def _draw(self, window: Window, key: int) -> QueryBatch:
-        sampler = self._link_sampler(window.labels[0], window.season)
+        sampler = self._sampler(window.labels[0], window.season)
         all_queries = sampler.queries(math.ceil(self._links_per_batch / query_sampling.POSITIVES), key)
         batch_index, rows = self._book.find_local(all_queries)
         queries = all_queries[batch_index]
         partners, importance = sampler.partners(batch_index, rows, key)
 
         seeds, (src, dst) = self._sample_seeds(window, [queries, partners], key)
-        pairs = self._pair_lists(window, _Lists(rows, partners), src, dst, None, key)
+        pairs = self._pair_lists(window, Lists(rows, partners), src, dst, None, key)
         labels = LinkLabels(
             positives_per_query=query_sampling.POSITIVES,
             importance=importance * self._is_warm(partners, key),
@@ -148,51 +147,3 @@ class LinkBatches(QueryBatches):
         )
         links = query_sampling.POSITIVES * int(sampler.degrees[all_queries].count_nonzero())
         return self._assemble(window, seeds, pairs, labels, links, key)
-
-
-class RateBatches(QueryBatches):
-    """Batches of the rate objective: queries with counted partners, single nodes, and real carts."""
-
-    def _draw(self, window: Window, key: int) -> QueryBatch:
-        sampler = self._rate_sampler(window.labels[0], window.season)
-        graph = self._feature_builder.training_neighbours(window)
-        query_count = math.ceil(self._links_per_batch / rate_sampling.TRUE_PARTNERS)
-        all_queries = sampler.queries(query_count, key)
-        batch_index, rows = self._book.find_local(all_queries)
-        queries = all_queries[batch_index]
-        partners = sampler.partners(batch_index, rows, graph, key)
-        nodes = sampler.nodes(NODES_PER_QUERY * query_count, key)
-        carts, additions = sampler.carts(math.ceil(query_count / QUERIES_PER_CART), graph, key)
-        local_lines, line_rows = self._book.find_local(carts.node_ids)
-        cart_index = carts.cart_index[local_lines]
-        lines = _Lists(line_rows, additions.node_ids[cart_index])
-
-        node_sets = [queries, partners.node_ids, nodes.node_ids, carts.node_ids[local_lines], lines.partners]
-        seeds, (src, dst, node_rows, line_src, line_dst) = self._sample_seeds(window, node_sets, key)
-        pairs = self._pair_lists(window, _Lists(rows, partners.node_ids), src, dst, graph, key)
-        query_chances = sampler.query_distribution.probabilities[queries].float()
-        labels = RateLabels(
-            counts=partners.counts,
-            importance=self._without_cold(partners.importance, partners.node_ids, key),
-            query_importance=pairs.is_warm / (query_count * query_chances),
-            volume=sampler.volume,
-            nodes=NodeLabels(
-                rows=node_rows,
-                degree_shares=nodes.degree_shares,
-                sales_shares=nodes.sales_shares,
-                importance=self._without_cold(nodes.importance, nodes.node_ids, key),
-            ),
-            carts=CartLabels(
-                lines=self._pair_lists(window, lines, line_src, line_dst, graph, key),
-                cart_index=cart_index,
-                sizes=carts.sizes,
-                is_added=additions.counts,
-                importance=self._without_cold(additions.importance, additions.node_ids, key),
-            ),
-        )
-        links = rate_sampling.TRUE_PARTNERS * sampler.count_linked(all_queries)
-        return self._assemble(window, seeds, pairs, labels, links, key)
-
-    def _without_cold(self, importance: Tensor, node_ids: Tensor, key: int) -> Tensor:
-        """Leave out the nodes that cold-start dropout hit, and let the others stand for them too."""
-        return importance * self._is_warm(node_ids, key) / (1 - self._cold_start_rate)

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from good_dist.families.pairs.encodings import EncodingTable
-from good_dist.families.pairs.similarity import RESOLUTIONS, SimilarityVectors
+from good_dist.families.pairs.encodings import EncodingTable, Role
+from good_dist.families.pairs.similarity import RESOLUTIONS
 
 # A node's prior is this quantile of its residuals, so that a node which suits only some queries is kept.
 PRIOR_QUANTILE = 0.9
@@ -20,33 +20,33 @@ class BilinearApproximation:
     """
 
     def __init__(self, table: EncodingTable, queries: Tensor, logits: Tensor) -> None:
-        shared_terms = _similarity_terms(table.similarity)
-        src_terms = [*shared_terms, table.encoding("src").factors.T]
-        dst_terms = [*shared_terms, table.encoding("dst").factors.T]
-        dots = torch.stack([src[queries] @ dst.T for src, dst in zip(src_terms, dst_terms, strict=True)])
+        dst_terms = _terms(table, "dst")
+        src_terms = _terms(table.subset(queries), "src")
+        dots = torch.stack([src @ dst.T for src, dst in zip(src_terms, dst_terms, strict=True)])
         top_logits = logits.topk(table.nodes // TOP_ONE_IN + 1).values
         relative_logits = logits - top_logits.mean(1, keepdim=True)
 
-        slopes = _fit_slopes(dots, relative_logits)
-        residuals = relative_logits - torch.tensordot(slopes, dots, 1)
+        self._slopes = _fit_slopes(dots, relative_logits)
+        residuals = relative_logits - torch.tensordot(self._slopes, dots, 1)
         self._prior = residuals.kthvalue(int(PRIOR_QUANTILE * len(queries)), dim=0).values
-        scaled_terms = [slope * term for slope, term in zip(slopes, src_terms, strict=True)]
-        self._src_vectors = torch.cat(scaled_terms, dim=1)  # [N, D]
         self._dst_vectors = torch.cat([term.T for term in dst_terms])  # [D, N]
+        self.high_prior = float(self._prior.kthvalue(int(PRIOR_QUANTILE * table.nodes)).values)
 
-    def score_all(self, queries: Tensor) -> Tensor:
-        """The approximate logits [Q, N] of the links from each query to every node."""
-        return torch.addmm(self._prior, self._src_vectors[queries], self._dst_vectors)
+    def score_all(self, queries: EncodingTable) -> Tensor:
+        """The approximate logits [Q, N] of the links from these nodes to every node."""
+        terms = [slope * term for slope, term in zip(self._slopes, _terms(queries, "src"), strict=True)]
+        return torch.addmm(self._prior, torch.cat(terms, dim=1), self._dst_vectors)
 
 
-def _similarity_terms(similarity: SimilarityVectors) -> list[Tensor]:
-    """Vectors [N, D_j] whose dot products are the decoder's spectral and content evidence."""
+def _terms(table: EncodingTable, role: Role) -> list[Tensor]:
+    """Vectors [N, D_j] whose dot products are the decoder's spectral and content evidence, and its factors."""
+    similarity = table.similarity
     terms = []
     for dimensions, norm in zip(RESOLUTIONS, similarity.spectral_norms().split(1, dim=1), strict=True):
         leading = similarity.spectral[:, :dimensions]
         terms.append(leading / norm)
         terms.append(leading / norm**0.5)
-    return [*terms, similarity.content]
+    return [*terms, similarity.content, table.encoding(role).factors.T]
 
 
 def _fit_slopes(x: Tensor, y: Tensor) -> Tensor:

@@ -15,8 +15,9 @@ class Cooccurrences(NamedTuple):
     """The baskets that hold some pairs: a path for each basket and each distinct pair in it."""
 
     paths: Paths
+    basket: Tensor  # [paths]
     group: Tensor  # [paths]: the basket's group
-    amount: Tensor  # [paths]: an edge's weight. It is [1] if every path counts as 1
+    amount: Tensor  # [paths]: what the path adds to a count. It is [1] if every path counts as 1
 
     def counts(self, group_weights: Tensor) -> Tensor:
         """The co-occurrences [K, P] of the pairs that were asked for, under `group_weights` [K, G]."""
@@ -25,11 +26,7 @@ class Cooccurrences(NamedTuple):
 
 @dataclass(frozen=True)
 class BasketIndex:
-    """The incidence matrices of nodes and baskets, whose product counts co-occurrences.
-
-    In an edge list, a basket is one node's neighbours in one snapshot: the node has the basket, and the
-    basket has the neighbours.
-    """
+    """The incidence matrices of nodes and baskets, as in `BasketLog`, whose product counts co-occurrences."""
 
     node_baskets: CsrMatrix  # [rows, B], for the nodes that may be a pair's first
     basket_nodes: CsrMatrix  # [B, N]
@@ -42,11 +39,10 @@ class BasketIndex:
 
     def cooccurrences(self, paths: Paths) -> Cooccurrences:
         """Describe the baskets that lie on some paths of `hops`."""
-        group = self._group_of_first_hop.index_select(0, paths.first_hop)
-        if self.basket_nodes.values is None:
-            return Cooccurrences(paths, group, amount=torch.ones(1, device=group.device))
-        return Cooccurrences(paths, group, amount=self.basket_nodes.values.index_select(0, paths.second_hop))
-
-    @cached_property
-    def _group_of_first_hop(self) -> Tensor:
-        return self.basket_group.index_select(0, self.node_baskets.columns)
+        basket = self.node_baskets.columns.index_select(0, paths.first_hop)
+        amount = torch.ones(1, device=basket.device)
+        if self.node_baskets.values is not None:
+            amount = self.node_baskets.values.index_select(0, paths.first_hop)
+        if self.basket_nodes.values is not None:
+            amount = amount * self.basket_nodes.values.index_select(0, paths.second_hop)
+        return Cooccurrences(paths, basket, self.basket_group.index_select(0, basket), amount)

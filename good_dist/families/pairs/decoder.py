@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from good_dist.config.schema import ModelConfig
 from good_dist.families.pairs.attention import PAIR_HEADS
 from good_dist.families.pairs.encodings import FACTORS, Endpoint
+from good_dist.families.pairs.markets.history import MARKET_PAIR_HEADS
 from good_dist.families.pairs.query_messages import MESSAGE_CHANNELS
 from good_dist.families.pairs.similarity import RESOLUTIONS
 
@@ -17,6 +19,8 @@ OBSERVED_CHANNELS = 3 * PAIR_HEADS + 2 * len(RESOLUTIONS) + 1
 # Shops tend to number a range of products in a row, so ids that sort close together hint at a range. The
 # rate objective sees exp(-distance / scale) at these scales, and learns whether that holds in this catalogue.
 ID_SCALES = (2.0, 10.0, 100.0)
+MARKET_CHANNELS = 3 * MARKET_PAIR_HEADS  # the last channels, which only a pooled task has
+PRIOR_COUNT = 0.5  # added to a count and to its chance, so that a lift is near 1 where both are small
 
 
 class DecoderWeights(NamedTuple):
@@ -63,9 +67,10 @@ def pair_logits(u: Endpoint, v: Endpoint, evidence: Tensor, weights: DecoderWeig
 def pair_evidence(u: Endpoint, v: Endpoint, counts: Tensor, messages: Tensor | None) -> Tensor:
     """The evidence [E, Q, M] on each pair. The constant multipliers bring each kind of it to about 1.
 
-    `counts` [pair heads, Q, M] are the weighted co-occurrences, and `messages` [channels, Q, M] those of
-    `query_messages`, which only the rate objective has.
+    `counts` [heads, Q, M] are the weighted co-occurrences, under the pair heads and then any of the market's.
+    `messages` [channels, Q, M] are those of `query_messages`, which only the rate objective has.
     """
+    counts, market_counts = counts.tensor_split([PAIR_HEADS])
     count_cosines = counts * (3 * u.encoding.count_normaliser) * v.encoding.count_normaliser
 
     # Dividing a dot product by √(|u| |v|) keeps some of the norms, which say how well the nodes are known.
@@ -88,6 +93,12 @@ def pair_evidence(u: Endpoint, v: Endpoint, counts: Tensor, messages: Tensor | N
         # Far pairs are cut off, as the CPU is slow on numbers that are too small for a normal float.
         evidence += [2 * (id_distance / -scale).clamp(min=-20).exp() for scale in ID_SCALES]
         evidence.append(messages.sign() * messages.abs().log1p())
+    if len(market_counts):
+        chance = u.encoding.chance * v.encoding.chance
+        evidence.append(market_counts.log1p())
+        evidence.append(2 * ((market_counts + PRIOR_COUNT) / (chance + PRIOR_COUNT)).log())
+        excess = (market_counts - chance) * (chance + 1).rsqrt()
+        evidence.append(3 * F.softsign(excess / 3))
     return torch.cat(evidence)
 
 
@@ -111,12 +122,14 @@ class PairDecoder(nn.Module):
 
     evidence_mask: Tensor
 
-    def __init__(self, settings: ModelConfig) -> None:
+    def __init__(self, settings: ModelConfig, is_pooled: bool = False) -> None:
         super().__init__()
         is_seen = [settings.pair_evidence] * OBSERVED_CHANNELS + [True] * FACTORS
         if settings.objective == "rates":
             is_seen += [settings.pair_evidence] * len(ID_SCALES)
             is_seen += [settings.pair_evidence and settings.query_messages] * MESSAGE_CHANNELS
+        if is_pooled:
+            is_seen += [settings.pair_evidence] * MARKET_CHANNELS
         mask = torch.tensor(is_seen, dtype=torch.float32)
         self.register_buffer("evidence_mask", mask, persistent=False)
         self.evidence_to_logit = nn.Parameter(torch.zeros(len(mask)))

@@ -9,7 +9,7 @@ from good_dist.datasets.markets import read_markets
 from good_dist.families.base import Family
 from good_dist.families.pairs.planner import PairsPlanner
 from good_dist.families.pairs.pooled_planner import PooledPlanner, needs_pools
-from good_dist.nn.towers import Tower, by_season
+from good_dist.nn.towers import Tower, View, by_season
 from good_dist.tasks.context_checks import require_known
 from good_dist.tasks.job import Job
 from good_dist.tasks.planning import EdgeCounts
@@ -36,6 +36,7 @@ _COMMON_DEFAULTS: dict[str, object] = {
 # For the rates of a basket log. A node's inputs hold most of what its neighbourhood could tell, so the
 # encoder is small. A log has few seasons, and small steps keep the weights from fitting their noise.
 _BASKET_DEFAULTS: dict[str, object] = {
+    "data.max_basket": 2000,
     "model.blocks": [[16]],
     "graph.fanout": 5,
     "train.learning_rate": 0.005,
@@ -43,6 +44,8 @@ _BASKET_DEFAULTS: dict[str, object] = {
     "train.input_share": 0.6,
     "train.patience": 3,
 }
+
+POOL_NEIGHBOURS = 16  # in a pool's graph. Among hundreds of stores, nearly every pair of products has met
 
 # These have an effect only with model.graph_encoder.
 _ENCODER_SETTINGS = {
@@ -72,7 +75,7 @@ class PairsFamily(Family):
 
     @property
     def former_defaults(self) -> Mapping[str, object]:
-        return {"model.objective": "links"}
+        return {"model.objective": "links", "model.embedded_products": 2**31, "data.max_basket": 200}
 
     def used_settings(self, config: Config) -> set[str]:
         """The optional settings that have an effect, most of which depend on the graph encoder."""
@@ -112,27 +115,43 @@ class PairsFamily(Family):
         has_static_target = any(map(dataset.metadata.is_static, task.targets))
         objective = config.model.objective
         if objective == "auto":
-            objective = "rates" if dataset.has_counts and not has_static_target else "links"
+            has_counts = dataset.has_counts and not has_static_target
+            objective = "rates" if has_counts or task.pools else "links"
         elif objective == "rates" and has_static_target:
             raise UserError("model.objective=rates forecasts a season, so every target needs seasons.")
-        if objective == "links" and (config.task.baskets or not config.model.query_messages):
-            key = "task.baskets" if config.task.baskets else "model.query_messages"
-            raise UserError(f"{key} needs a basket log, or an edge list with weights and seasons.")
+        given = {
+            "data.markets": config.data.markets,
+            "task.like": config.task.like,
+            "task.baskets": config.task.baskets,
+            "model.query_messages": not config.model.query_messages,
+        }
+        if objective == "links" and (keys := [key for key, value in given.items() if value]):
+            raise UserError(f"{keys[0]} needs a basket log, or an edge list with weights and seasons.")
         require_known("task.baskets", list(config.task.baskets), task.targets, "the targets have")
 
         select_by = config.train.select_by
         if select_by == "auto":
-            select_by = "lists" if objective == "rates" else "ndcg"
+            select_by = "lists" if objective == "rates" and dataset.has_counts else "ndcg"
         model = config.model.model_copy(update={"objective": objective})
         train = config.train.model_copy(update={"select_by": select_by})
         return config.model_copy(update={"model": model, "train": train})
 
     def towers(self, job: Job, window: Window) -> list[Tower]:
-        """A tower for each input context, or none without the graph encoder."""
+        """A tower for each input context or each pool of them, or none without the graph encoder."""
         settings = job.config.model
         if not settings.graph_encoder:
             return []
-        return by_season(window.inputs, settings.layout, job.dataset.metadata.directed)
+        if not job.task.pools:
+            return by_season(window.inputs, settings.layout, job.dataset.metadata.directed)
+        towers = []
+        for pool in job.task.pools:
+            stages = []
+            for stage in range(len(settings.layout)):
+                # A static input has one snapshot, which every stage reads.
+                snapshots = [window.inputs[index][: stage + 1][-1] for index in pool]
+                stages.append((View(tuple(snapshots), max_neighbours=POOL_NEIGHBOURS),))
+            towers.append(Tower(settings.layout, stages))
+        return towers
 
     def build_model(self, job: Job, graph: "CooperativeSampler", phase: int) -> "LinkModel":
         """This rank's untrained `PairsModel`."""
@@ -141,7 +160,7 @@ class PairsFamily(Family):
         return PairsModel(job, graph, partial(self.towers, job))
 
     def scorer_class(self) -> "type[ExportableScorer]":
-        """`PairScorer`, which loads this family's exports."""
-        from good_dist.families.pairs.scorer import PairScorer
+        """The class that loads this family's exports."""
+        from good_dist.families.pairs.markets.target_scorers import ExportedPairs
 
-        return PairScorer
+        return ExportedPairs

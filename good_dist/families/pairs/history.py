@@ -1,83 +1,122 @@
-"""The baskets that came before a window, on the device. They are read from the dataset, not a graph store."""
+"""The baskets that came before a season, in groups that the model need not tell apart.
 
-from collections.abc import Sequence
+A group shares a pool of markets, a season, a half octave of age and an octave of size, and attention gives it
+one weight. In an edge list, it shares a direction in place of the last two.
+"""
+
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
-import polars as pl
 import torch
-from numpy.typing import NDArray
+from torch import Tensor
 
+from good_dist.families.pairs.basket_log import STATIC, BasketLog
 from good_dist.families.pairs.cooccurrences import BasketIndex
-from good_dist.families.pairs.incidence import read_incidence
-from good_dist.families.pairs.inputs import BasketGroups
+from good_dist.families.pairs.thinning import sample_baskets
 from good_dist.nn.sparse import CsrMatrix
-from good_dist.tasks.job import Job
-from good_dist.tasks.windows import Window
-from good_sharding.snapshots import Dataset, Snapshot
+
+# The bins of a group's age in days and of its size. The last of each has no upper end.
+AGE_BINS = 32
+SIZE_BINS = 16
+
+
+class Groups(NamedTuple):
+    """The groups of a history, which are the same on every rank. Every field is [G]."""
+
+    pool: Tensor
+    season: Tensor
+    baskets: Tensor  # or edges
+    sales: Tensor
+    age: Tensor  # the mean, in seasons
+    log_basket_size: Tensor  # the mean. In an edge list, the direction
+    log_market_size: Tensor  # the mean, of the baskets that a basket's market has in the whole history
+    unit: Tensor  # as in `BasketFacts`
 
 
 @dataclass(frozen=True)
 class History:
-    """The past baskets of some nodes. Windows that differ only in the context they predict have the same."""
+    """The past baskets of the local nodes. Windows that differ only in what they predict have the same."""
 
-    baskets: BasketIndex
-    sales: CsrMatrix  # [rows, G]
-    groups: pl.DataFrame  # an `incidence.GroupRow` for each group
-    provenance: pl.DataFrame  # each group's `context`, `season` label and `unit`, which reasons quote
+    baskets: BasketIndex  # to count pairs with. In a large log, a best seller has only a sample of its own
+    sales: CsrMatrix  # [local, G]
+    groups: Groups
 
 
-def load_history(
-    dataset: Dataset, snapshots: Sequence[Snapshot], season: int, node_ids: NDArray[Any], device: torch.device
+def basket_ages(log: BasketLog, markets: Collection[str], seasons: range) -> Tensor:
+    """Each basket's age [B] in seasons, or inf unless it is of these `markets` and `seasons`, or static.
+
+    The age of a basket counts back from the newest one. Edges have no dates, so they count as from the middle
+    of their season, and static ones of the last.
+    """
+    facts = log.facts
+    is_listed = torch.tensor([market in markets for market in log.markets], device=facts.market.device)
+    is_in_season = (facts.season >= seasons.start) & (facts.season < seasons.stop)
+    is_static = facts.season == STATIC
+    is_readable = is_listed[facts.market] & (is_in_season | is_static)
+    if log.days_a_season is None:
+        ages = (seasons.stop - facts.season.double() - 0.5).masked_fill(is_static, 0.5)
+    else:
+        newest = facts.day[is_readable].max() if is_readable.any() else 0
+        ages = (newest - facts.day + 0.5) / log.days_a_season
+    return ages.masked_fill(~is_readable, torch.inf)
+
+
+def build_history(
+    log: BasketLog, ages: Tensor, seasons: range, market_pools: Tensor, max_paths: int
 ) -> History:
-    """Read the baskets of `node_ids` in these snapshots, which come before `season`."""
-    incidence = read_incidence(dataset, snapshots, season, node_ids)
-    baskets = BasketIndex(
-        node_baskets=CsrMatrix.from_scipy(incidence.node_baskets, device),
-        basket_nodes=CsrMatrix.from_scipy(incidence.basket_nodes, device),
-        basket_group=torch.tensor(incidence.basket_group.astype(np.int64), device=device),
+    """Group and index the baskets with finite `ages` [B], which are of these `seasons`. Every rank calls it.
+
+    `market_pools` [markets] is each market's pool, and `max_paths` is as in `sample_baskets`.
+    """
+    facts = log.facts
+    is_readable = ages.isfinite()
+    finite_ages = ages.where(is_readable, 0)
+    pools = market_pools[facts.market]
+    tallies = facts.tally * is_readable
+    market_sizes = log.sum_baskets(facts.market, tallies[:, None], len(log.markets))[:, 0]
+
+    # A group's code has a digit for its pool, for its season, where 0 is static, and for its kind of basket.
+    kinds, kind_count = _basket_kinds(log, finite_ages)
+    season_digits = (facts.season - seasons.start + 1).clamp(0, len(seasons))
+    season_count = len(seasons) + 1
+    codes = (pools * season_count + season_digits) * kind_count + kinds
+    code_count = (int(market_pools.max()) + 1) * season_count * kind_count
+
+    def total(values: Tensor) -> Tensor:
+        return log.sum_baskets(codes, values[:, None], code_count)[:, 0]
+
+    baskets = total(tallies)
+    group_codes = baskets.nonzero()[:, 0]
+
+    def mean(values: Tensor) -> Tensor:
+        return (total(values * tallies) / baskets)[group_codes]
+
+    season_digit = group_codes // kind_count % season_count
+    groups = Groups(
+        pool=group_codes // kind_count // season_count,
+        season=torch.where(season_digit > 0, season_digit - 1 + seasons.start, STATIC),
+        baskets=baskets[group_codes].float(),
+        sales=total(facts.size * is_readable)[group_codes].float(),
+        age=mean(finite_ages).float(),
+        log_basket_size=mean(facts.size.log() if log.has_baskets else facts.direction).float(),
+        log_market_size=mean(market_sizes.clamp(min=1).log()[facts.market]).float(),
+        unit=mean(facts.unit),
     )
-    provenance = _provenance(dataset, snapshots, incidence.groups)
-    return History(baskets, CsrMatrix.from_scipy(incidence.sales, device), incidence.groups, provenance)
+    # No path leads to a basket that may not be read, so any group will do for it.
+    basket_group = torch.searchsorted(group_codes, codes).where(is_readable, 0).int()
+    sales = log.sum_by_node(basket_group, log.sales * is_readable, len(group_codes))
+    index = BasketIndex(sample_baskets(log, ages, pools, max_paths), log.basket_nodes, basket_group)
+    return History(index, CsrMatrix.from_scipy(sales, ages.device), groups)
 
 
-def basket_groups(job: Job, window: Window, history: History, device: torch.device) -> BasketGroups:
-    """Describe the groups of the window's history from the side of the context that the window predicts."""
-    sources = set(window.source_history)
-    own_history = set(window.own_history)
-    rows = []
-    for snapshot in window.past:
-        is_source = snapshot in sources
-        input_index = job.task.inputs.index(snapshot.context) if is_source else 0
-        rows.append((snapshot.context, input_index, is_source, snapshot in own_history))
-    schema = {
-        "context": pl.String,
-        "input_index": pl.Int64,
-        "is_source": pl.Boolean,
-        "is_own_history": pl.Boolean,
-    }
-    snapshots = pl.DataFrame(rows, schema, orient="row")
+def _basket_kinds(log: BasketLog, ages: Tensor) -> tuple[Tensor, int]:
+    """Each basket's kind [B] within its season, and the number of kinds.
 
-    products_sold = count_products_sold(job.dataset, window)
-    fields = history.groups.hstack(snapshots[history.groups["snapshot"]]).select(
-        pl.col("age", "log_basket_size", "baskets").cast(pl.Float32),
-        pl.col("input_index", "is_source", "is_own_history"),
-        log_market_size=pl.col("baskets").sum().over("context").log().cast(pl.Float32),
-        mean_sales=(pl.col("sales") / products_sold).cast(pl.Float32),
-    )
-    return BasketGroups(**{field.name: torch.tensor(field.to_numpy(), device=device) for field in fields})
-
-
-def count_products_sold(dataset: Dataset, window: Window) -> int:
-    """How many products have sold in the history that the window may read, or 1 if none has."""
-    sales = sum(map(dataset.sales, {*window.source_history, *window.own_history}), np.zeros(1))
-    return max(int(np.count_nonzero(sales)), 1)
-
-
-def _provenance(dataset: Dataset, snapshots: Sequence[Snapshot], groups: pl.DataFrame) -> pl.DataFrame:
-    """Exports store this table as it is, so its column names are fixed."""
-    labels = dataset.metadata.seasons
-    rows = [(context, labels[season] if isinstance(season, int) else None) for context, season in snapshots]
-    by_snapshot = pl.DataFrame(rows, {"context": pl.String, "season": pl.String}, orient="row")
-    return by_snapshot[groups["snapshot"]].with_columns(groups["unit"])
+    In a directed graph, the groups 2 g and 2 g + 1 thus see the same edges, from src and from dst.
+    """
+    if log.days_a_season is None:
+        return (log.facts.direction < 0).long(), 2
+    age_bins = (2 * (1 + ages * log.days_a_season).log2()).long().clamp(max=AGE_BINS - 1)
+    size_bins = log.facts.size.log2().long().clamp(max=SIZE_BINS - 1)
+    return age_bins * SIZE_BINS + size_bins, AGE_BINS * SIZE_BINS

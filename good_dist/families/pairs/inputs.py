@@ -5,26 +5,14 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from good_dist.families.pairs.attention import BasketGroups
 from good_dist.families.pairs.cooccurrences import Cooccurrences
+from good_dist.families.pairs.markets.history import MarketCooccurrences, MarketHistory
+from good_dist.families.pairs.markets.table import Slots
 from good_dist.families.pairs.query_messages import NeighbourPaths
-from good_dist.families.pairs.similarity import SimilarityVectors
-from good_dist.families.pairs.volume import Volume
+from good_dist.families.pairs.similarity import SimilarityTable
 from good_dist.nn.sparse import CsrMatrix
 from good_dist.nn.subgraph import Subgraph
-
-
-@dataclass(frozen=True)
-class BasketGroups:
-    """The groups of past baskets, as the context that is predicted sees them. Every field is [G]."""
-
-    age: Tensor  # in seasons
-    log_basket_size: Tensor  # in an edge list: 1 for outgoing edges, -1 for incoming and 0 for undirected
-    log_market_size: Tensor  # of the baskets that the group's context has in the whole history
-    baskets: Tensor  # how many baskets, or edges, the group has
-    mean_sales: Tensor  # the group's sales per product that has sold at all
-    input_index: Tensor  # of the group's context among the task's inputs, or 0 unless `is_source`
-    is_source: Tensor  # the group is of a source market, which is an input that is not left out
-    is_own_history: Tensor  # the group is of the predicted context's own past
 
 
 @dataclass(frozen=True)
@@ -35,7 +23,8 @@ class NodeFeatures:
     groups: BasketGroups
     sales: CsrMatrix  # [local, G]
     products_sold: int  # of all ranks, in the history that the window may read
-    similarity: SimilarityVectors  # [local]
+    similarity: SimilarityTable
+    spectral_norms: Tensor  # [local, resolutions]
     attributes: Tensor  # [local, F + T]: the content and the one-hot type
     target_index: int | None  # None for a left-out input, and for a market that gave no labels
     visible_contexts: Tensor | None  # [C] boolean: the inputs that are not left out. None is all
@@ -51,6 +40,7 @@ class PairLists:
     is_warm: Tensor  # [Q]: false where cold-start dropout hit the query, whose paths are then ignored
     cooccurrences: Cooccurrences
     neighbour_paths: NeighbourPaths | None = None
+    in_markets: MarketCooccurrences | None = None  # only in a pooled task
 
 
 @dataclass(frozen=True)
@@ -90,9 +80,22 @@ class RateLabels:
     counts: Tensor  # [Q, M]: the baskets that held the pair
     importance: Tensor  # [Q, M]: how many of all its query's partners a pair represents. May be 0
     query_importance: Tensor  # [Q]: how many of all nodes a query represents, or 0 if it is not warm
-    volume: Volume  # of the whole market
+    occurrences: Tensor  # [Q]: those of the `Volume` of the query's market
     nodes: NodeLabels
     carts: CartLabels  # an edge list has no carts
+
+
+@dataclass(frozen=True)
+class MarketBatch:
+    """The E products of a pooled task's batch, each in one of its markets. The pairs index these."""
+
+    history: MarketHistory
+    slots: Slots
+    slot: Tensor  # [E]
+    shared_rows: Tensor  # [E]: among the encodings that `QueryBatch.fetch` returns
+    local_rows: Tensor  # the local nodes whose `node_sums` some rank needs
+    fetch: Callable[[Tensor], Tensor]  # from a row for each of those to the rows that `sum_rows` index
+    sum_rows: Tensor  # [E]
 
 
 @dataclass(frozen=True)
@@ -106,3 +109,4 @@ class QueryBatch:
     labels: LinkLabels | RateLabels
     mixing_key: int  # seeds the draw of the mixing coefficients
     links: int  # the positives of all ranks
+    markets: MarketBatch | None = None

@@ -1,23 +1,31 @@
 """good-pairs on one rank: its network, with the features, batches and scorers that go with it."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from typing import ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from good_dist.distributed.partition_book import PartitionBook
+from good_dist.distributed.world import World
 from good_dist.families.link_model import LinkModel, seeded_initialisation
-from good_dist.families.pairs.batches import LinkBatches, QueryBatches, RateBatches
+from good_dist.families.pairs.archive import Archive, Past
+from good_dist.families.pairs.batches import LinkBatches, QueryBatches
 from good_dist.families.pairs.best_sellers import match_best_sellers
 from good_dist.families.pairs.encodings import EncodingTable
-from good_dist.families.pairs.history import History, load_history
+from good_dist.families.pairs.markets.builder import MarketBuilder
+from good_dist.families.pairs.markets.target_scorers import MarketScorers
 from good_dist.families.pairs.network import PairNetwork, TaskShape
 from good_dist.families.pairs.node_features import FeatureBuilder
 from good_dist.families.pairs.pca import fit_content_map
+from good_dist.families.pairs.rate_batches import RateBatches
 from good_dist.families.pairs.scorer import PairScorer
+from good_dist.families.pairs.similarity import SimilarityVectors
 from good_dist.families.pairs.stored_format import CHECKPOINT_NAMES, RateForecast
-from good_dist.families.pairs.volume import forecast_volume
+from good_dist.families.pairs.volume import Volume, VolumeForecast, VolumeForecaster
 from good_dist.nn.devices import compute_dtype
 from good_dist.nn.good import STORED_NAMES
 from good_dist.nn.subgraph import NodeInputs
@@ -39,7 +47,7 @@ class PairsModel(LinkModel):
         book = graph.book
         metadata = job.dataset.metadata
         self.graph = graph
-        self.towers = towers
+        self.towers = cache(towers)
         feature_sets = read_features(job, book, compute_dtype(job.config.train.precision, book.world.device))
 
         # Embeddings would memorise a season, so there are some only where no next season is to come.
@@ -49,8 +57,9 @@ class PairsModel(LinkModel):
         settings = settings.with_defaults(batch_norm=False, unit_length=settings.mixes_by_degree)
         content_maps = [fit_content_map(features, book) for features in feature_sets]
         shape = TaskShape(
-            inputs=len(job.task.inputs),
-            targets=len(job.task.targets),
+            inputs=len(job.task.pools or job.task.inputs),
+            targets=0 if job.task.pools else len(job.task.targets),
+            is_pooled=bool(job.task.pools),
             node_types=int(job.dataset.products.type_ids.max()) + 1,
             directed=metadata.directed,
             has_baskets=job.dataset.has_baskets,
@@ -66,23 +75,34 @@ class PairsModel(LinkModel):
         batches_class = RateBatches if self.network.rates else LinkBatches
         return batches_class(self.job, windows, sampler, self.towers, self.embeddings, self.feature_builder)
 
-    def build_scorers(self, window: Window, is_final: bool) -> list[PairScorer]:
-        """The scorer of the window's one context, which has the baskets of the local nodes."""
-        return [self._scorer(window, self.feature_builder.history(window), self.book.node_ids)]
+    def build_scorers(self, window: Window, is_final: bool) -> TargetScorers:
+        """A scorer for each of the window's labels, which has the baskets of the local nodes."""
+        builder = self.feature_builder
+        return self._scorers(window, builder.archive, builder.markets, self.book.node_ids)
 
     @torch.no_grad()
     def forecast(self) -> TargetScorers:
         """A scorer for each target's next season. Those of the main rank have the baskets of all nodes."""
         self.network.eval()
         world = self.book.world
-        forecast = self.job.task.forecast
-        if world.is_main and world.size > 1:
-            all_ids = np.arange(self.book.nodes)
-            history = load_history(self.job.dataset, forecast.past, forecast.season, all_ids, world.device)
-        else:
-            history = self.feature_builder.history(forecast)
-        local_ids = None if world.is_main else self.book.node_ids
-        scorers = [self._scorer(window, history, local_ids) for window in self.job.task.per_context(forecast)]
+        task = self.job.task
+        self.feature_builder.forget()
+        archive = self.feature_builder.archive
+        markets = self.feature_builder.markets
+        local_ids: Tensor | None = self.book.node_ids
+        if world.is_main:
+            archive = Archive(
+                self.job, PartitionBook.alone(self.book.nodes, World(world.device)), [task.forecast]
+            )
+            markets = MarketBuilder(self.job, archive)
+            local_ids = None
+        by_window = [
+            self._scorers(window, archive, markets, local_ids) for window in task.per_context(task.forecast)
+        ]
+        if task.pools:
+            self.require_finite(by_window[0].probes() if world.is_main else [])  # it needs no other rank
+            return by_window[0]
+        scorers = [scorers[0] for scorers in by_window]
         self.require_finite(scorers)
         return TargetScorers(scorers)
 
@@ -94,38 +114,63 @@ class PairsModel(LinkModel):
         if not all(buffer.equal(before[name]) for name, buffer in content_maps.named_buffers()):
             self.feature_builder.set_content_maps(content_maps)
 
-    def _scorer(self, window: Window, history: History, local_ids: Tensor | None) -> PairScorer:
-        """`history` has the baskets of the nodes `local_ids`, or of all nodes if that is None."""
+    def _scorers(
+        self, window: Window, archive: Archive, markets: MarketBuilder, local_ids: Tensor | None
+    ) -> TargetScorers:
+        """`archive` has the baskets of the nodes `local_ids`, or of all nodes if that is None."""
+        scorer = self._scorer(window, archive, local_ids)
+        if scorer.rates is None:
+            return TargetScorers([scorer])
+        volumes = VolumeForecaster(self.job, window)
+        if self.network.adapter is None:
+            rates = scorer.rates.for_market(scorer.table, volumes.forecast(window.labels[0].context))
+            return TargetScorers([match_best_sellers(replace(scorer, rates=rates), self.book)])
+
+        history = markets.history(Past.of(window))
+        targets = [archive.log.market_index[label.context] for label in window.labels]
+
+        def forecast_volume(index: int) -> VolumeForecast:
+            return volumes.forecast(window.labels[index].context, history.table.size_factors(targets[index]))
+
+        adapter = copy.deepcopy(self.network.adapter).requires_grad_(False)
+        scorers = MarketScorers(
+            scorer, adapter, history, archive.markets, targets, forecast_volume, window.own_seasons > 0
+        )
+        return scorers if local_ids is None else replace(scorers, all_gather=self.book.all_gather)
+
+    def _scorer(self, window: Window, archive: Archive, local_ids: Tensor | None) -> PairScorer:
+        """The scorer of the window's encodings, whose rates are still shares."""
         graph = self.graph.full_graph(NodeInputs(self.embeddings, []), self.towers(window))
-        encoded = self.network.encode(graph, self.feature_builder.features(window))
-        table = encoded.table.exchange(self.book.all_gather)
-        scorer = PairScorer(
+        features = self.feature_builder.features(window)
+        encoded = self.network.encode(graph, features)
+        if features.similarity.rows is None or self.job.features:
+            table = encoded.table.exchange(self.book.all_gather)
+        else:  # with no content, only the nodes of the core differ in their similarity vectors
+            similarity = SimilarityVectors(features.similarity.spectral)
+            table = EncodingTable(
+                self.book.all_gather(encoded.table.packed), similarity, features.similarity.rows
+            )
+        history = archive.history(Past.of(window))
+        return PairScorer(
             table=table,
             pair_attention=encoded.pair_attention,
             decoder_weights=self.network.decoder.weights(),
             baskets=history.baskets,
-            provenance=history.provenance,
-            rates=self._rate_forecast(window, table),
+            provenance=archive.provenance(history.groups),
+            rates=self._rate_forecast(window),
             local_ids=local_ids,
         )
-        return match_best_sellers(scorer, self.book)
 
-    def _rate_forecast(self, window: Window, table: EncodingTable) -> RateForecast | None:
-        """What turns the window's shares into rates, or None under the link objective."""
+    def _rate_forecast(self, window: Window) -> RateForecast | None:
+        """The weights of the rate objective, with no market's volume yet. None under the link objective."""
         heads = self.network.rates
         if heads is None:
             return None
-        volume, is_assumed = forecast_volume(self.job.dataset, window)
-        given_baskets = self.job.config.task.baskets.get(window.labels[0].context)
-        if given_baskets and window.season == self.job.task.forecast.season:
-            volume = volume.scaled_to(given_baskets)
-            is_assumed = False
-        log_degree_shares, _ = table.log_shares(torch.arange(table.nodes, device=self.book.world.device))
         cart_decoder = heads.cart_decoder
         return RateForecast(
-            volume=volume,
-            is_assumed=is_assumed,
-            degrees=log_degree_shares.T.exp() * volume.degree,
+            volume=Volume(1, 1, 1, 1),
+            is_assumed=True,
+            degrees=torch.empty(0),
             neighbours=self.feature_builder.neighbours(window),
             message_weight=heads.message_weights(),
             occurrence=heads.occurrence(),

@@ -1,6 +1,7 @@
 """The network of good-pairs, from node features to the losses of a batch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -20,11 +21,13 @@ from good_dist.families.pairs.cart_decoder import cart_terms, pool_cart_terms
 from good_dist.families.pairs.content import ContentMap
 from good_dist.families.pairs.decoder import DecodedPairs, PairDecoder, decode
 from good_dist.families.pairs.encodings import FACTORS, EncodingTable, NodeEncoding
-from good_dist.families.pairs.inputs import NodeFeatures, PairLists, QueryBatch, RateLabels
+from good_dist.families.pairs.inputs import MarketBatch, NodeFeatures, PairLists, QueryBatch, RateLabels
 from good_dist.families.pairs.link_losses import AllReduce, balanced_bce_loss, sampled_softmax_loss
+from good_dist.families.pairs.markets.adapter import MarketAdapter
+from good_dist.families.pairs.markets.history import MARKET_PAIR_HEADS
 from good_dist.families.pairs.rate_heads import RateHeads
 from good_dist.families.pairs.rate_losses import cart_loss, node_loss, pair_loss
-from good_dist.families.pairs.similarity import RESOLUTIONS, SimilarityVectors
+from good_dist.families.pairs.similarity import RESOLUTIONS
 from good_dist.nn.dropout import Dropout
 from good_dist.nn.encoders import TowerEncoder
 from good_dist.nn.good import GoodNetwork
@@ -42,8 +45,9 @@ HISTORY_INPUTS = 2 * SALES_HEADS + 2 + len(RESOLUTIONS)
 class TaskShape(NamedTuple):
     """The facts of a task that decide the shapes of the network's weights."""
 
-    inputs: int
-    targets: int
+    inputs: int  # or pools of them
+    targets: int  # that have weights of their own, which none has in a pooled task
+    is_pooled: bool
     node_types: int
     directed: bool
     has_baskets: bool
@@ -85,7 +89,7 @@ class PairNetwork(GoodNetwork):
         hidden_width = 2 * settings.head_width
 
         self.content_maps = nn.ModuleList(content_maps)
-        self.attention = BasketAttention(shape.inputs, shape.targets)
+        self.attention = BasketAttention(shape.inputs, shape.targets, settings.objective == "rates")
         self.input_dropout = Dropout(input_width, settings.input_dropout)
         self.coefficients = Dirichlet(shape.inputs)
         self.input_to_hidden = nn.Linear(input_width, hidden_width)
@@ -96,7 +100,7 @@ class PairNetwork(GoodNetwork):
         self.hidden_to_encoding = nn.Linear(hidden_width, self.roles * sum(self.learned_widths))
         self.input_to_bias = nn.Linear(input_width, self.roles, bias=False)
         nn.init.zeros_(self.input_to_bias.weight)
-        self.decoder = PairDecoder(settings)
+        self.decoder = PairDecoder(settings, shape.is_pooled)
         self.disentangler = None
         if self.has_encoder:
             self.encoder = TowerEncoder(input_width, towers, settings)
@@ -111,6 +115,7 @@ class PairNetwork(GoodNetwork):
             self.rates = RateHeads(
                 input_width, hidden_width, self.roles, evidence_channels, shape.has_baskets
             )
+        self.adapter = MarketAdapter(settings.head_width) if shape.is_pooled else None
 
     def forward(self, batch: QueryBatch) -> StepOutput:
         """The loss of the batch's objective, and the disentangler's."""
@@ -121,9 +126,13 @@ class PairNetwork(GoodNetwork):
         encoded = self.encode(graph, batch.features, q)
         with torch.autocast(q.device.type, enabled=False):  # scores differ by less than bf16 can tell
             table = encoded.table.exchange(batch.fetch)
-            pairs = self._decode(table, encoded.pair_attention, batch.pairs)
+            peer_weights = None
+            if batch.markets:
+                table, peer_weights = self._adapt(table, batch.markets)
+            decode_lists = partial(self._decode, table, encoded.pair_attention, peer_weights)
+            pairs = decode_lists(batch.pairs)
             if isinstance(labels, RateLabels):
-                loss = self._rate_loss(table, encoded.pair_attention, pairs, labels, all_reduce)
+                loss = self._rate_loss(table, decode_lists, pairs, labels, all_reduce)
             else:
                 loss = sampled_softmax_loss(pairs.logits, labels, all_reduce)
                 loss = loss + balanced_bce_loss(pairs.logits, labels, all_reduce)
@@ -155,10 +164,26 @@ class PairNetwork(GoodNetwork):
         table = self._encoding_table(graph, features, sources, dst_x, F.silu(hidden))
         return Encoded(table, ByHead.split(attention).pairs.T.contiguous(), mixed)
 
-    def _decode(self, table: EncodingTable, pair_attention: Tensor, pairs: PairLists) -> DecodedPairs:
+    def _adapt(self, shared: EncodingTable, markets: MarketBatch) -> tuple[EncodingTable, Tensor]:
+        """The encodings of a batch's products in their markets, and the `MarketState.pair_weights`."""
+        assert self.adapter is not None
+        state = self.adapter.market_state(markets.history.table, markets.slots)
+        sums = markets.fetch(markets.history.node_sums(markets.local_rows, markets.slots, state.peer_weights))
+        sums = sums.flatten(0, 1).index_select(0, markets.sum_rows * len(markets.slots.market) + markets.slot)
+        packed = self.adapter(shared.packed.index_select(0, markets.shared_rows), sums, state, markets.slot)
+        return EncodingTable(
+            packed, shared.similarity, markets.shared_rows, MARKET_PAIR_HEADS
+        ), state.pair_weights
+
+    def _decode(
+        self, table: EncodingTable, pair_attention: Tensor, peer_weights: Tensor | None, pairs: PairLists
+    ) -> DecodedPairs:
         shape = pairs.dst.shape
         is_warm = pairs.is_warm[:, None]
-        counts = pairs.cooccurrences.counts(pair_attention).unflatten(1, shape) * is_warm
+        counts = pairs.cooccurrences.counts(pair_attention)
+        if pairs.in_markets and peer_weights is not None:
+            counts = torch.cat([counts, pairs.in_markets.counts(peer_weights)])
+        counts = counts.unflatten(1, shape) * is_warm
         messages = None
         if self.rates and pairs.neighbour_paths:
             weight = self.rates.message_weights()
@@ -170,7 +195,7 @@ class PairNetwork(GoodNetwork):
     def _rate_loss(
         self,
         table: EncodingTable,
-        pair_attention: Tensor,
+        decode_lists: Callable[[PairLists], DecodedPairs],
         pairs: DecodedPairs,
         labels: RateLabels,
         all_reduce: AllReduce,
@@ -190,7 +215,7 @@ class PairNetwork(GoodNetwork):
 
         carts = labels.carts
         with torch.no_grad():
-            lines = self._decode(table, pair_attention, carts.lines)
+            lines = decode_lists(carts.lines)
         weights = self.rates.cart_decoder(self.decoder.evidence_mask)
         terms = cart_terms(lines, weights)
         sums = terms.new_zeros(len(terms), *carts.is_added.shape).index_add(1, carts.cart_index, terms)
@@ -211,10 +236,12 @@ class PairNetwork(GoodNetwork):
         self, graph: Subgraph, features: NodeFeatures, sources: _SourceInputs, x: Tensor, hidden: Tensor
     ) -> EncodingTable:
         """The encodings of the seeds, from their inputs `x` and their `hidden` units."""
-        packed_similarity = graph.gather_inputs(features.similarity.packed)
-        similarity = SimilarityVectors(packed_similarity.index_select(0, graph.dst_index))
         pair_sales = sources.pair_sales.index_select(0, graph.dst_index)
         node_id = sources.node_id.index_select(0, graph.dst_index).T
+        content_width = len(features.similarity.content_to_spectral)
+        content = sources.x.detach().narrow(1, HISTORY_INPUTS, content_width).index_select(0, graph.dst_index)
+        is_warm = sources.is_warm.detach().index_select(0, graph.dst_index)
+        similarity = features.similarity.vectors(node_id[0].long(), content, is_warm)
         outputs = self.hidden_to_encoding(hidden).float().unflatten(1, (self.roles, -1))
         bias_shortcuts = self.input_to_bias(x)
         count_normaliser = (pair_sales + 1).rsqrt().T
@@ -240,6 +267,7 @@ class PairNetwork(GoodNetwork):
                     bias,
                     factors,
                     hidden_term,
+                    chance=bias[:0],
                 )
             )
         return EncodingTable.pack(by_role, similarity)
@@ -264,7 +292,7 @@ def _source_inputs(graph: Subgraph, features: NodeFeatures, attention: Tensor) -
     node_sales = ByHead.split(weighted_sales * is_warm)
     mean_sales = ByHead.split(features.groups.mean_sales @ attention)
     x_blocks = [
-        *_history_inputs(node_sales.sales, mean_sales.sales, features.similarity),
+        *_history_inputs(node_sales.sales, mean_sales.sales, features.spectral_norms),
         features.attributes,
     ]
 
@@ -276,7 +304,7 @@ def _source_inputs(graph: Subgraph, features: NodeFeatures, attention: Tensor) -
     return _SourceInputs(x, pair_sales, is_warm, node_id)
 
 
-def _history_inputs(sales: Tensor, mean_sales: Tensor, similarity: SimilarityVectors) -> list[Tensor]:
+def _history_inputs(sales: Tensor, mean_sales: Tensor, spectral_norms: Tensor) -> list[Tensor]:
     """Log relative sales, saturated sales, the amount of history and log spectral norms, each near 1 in size.
 
     `sales` is [local, sales heads], and `mean_sales` is its mean over products.
@@ -287,5 +315,5 @@ def _history_inputs(sales: Tensor, mean_sales: Tensor, similarity: SimilarityVec
     source_volume = mean_sales[SOURCE_VOLUME_HEAD].log1p() / 2 - 1
     own_volume = mean_sales[OWN_VOLUME_HEAD].log1p()
     volumes = torch.stack([source_volume, own_volume]).expand(len(sales), 2)
-    log_spectral_norms = (similarity.spectral_norms() + 0.1).log()
+    log_spectral_norms = (spectral_norms + 0.1).log()
     return [relative_sales, saturated_sales, volumes, log_spectral_norms]

@@ -3,7 +3,7 @@
 No matrix of pairs is kept, so memory follows the entries of the two hops and not the pairs that they join.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -24,6 +24,11 @@ class Paths(NamedTuple):
     second_hop: Tensor  # [paths]: the entry of w → v in `TwoHops.second`
     distinct_pairs: int
     inverse: Tensor | None  # [P]: the distinct pair of each that was asked for. None is the identity
+    cells: Tensor | None = None  # query · N + partner for each distinct pair. None is the identity
+
+    def queries(self, nodes: int) -> Tensor:
+        """The index [paths] of each path's query, in a graph of this many nodes."""
+        return (self.pair if self.cells is None else self.cells.index_select(0, self.pair)) // nodes
 
     def sum_by_pair(self, values: Tensor) -> Tensor:
         """Add up `values` [K, paths] into [K, P], for the pairs that were asked for."""
@@ -81,7 +86,7 @@ class TwoHops:
             first_hops.append(walk.first_hops.index_select(0, walk.branch.index_select(0, hits)))
             second_hops.append(walk.second_hop.index_select(0, hits))
         return Paths(
-            torch.cat(pairs).long(), torch.cat(first_hops), torch.cat(second_hops), len(cells), inverse
+            torch.cat(pairs).long(), torch.cat(first_hops), torch.cat(second_hops), len(cells), inverse, cells
         )
 
     def paths_to_lists(self, rows: Tensor, partners: Tensor) -> Paths:
@@ -109,6 +114,9 @@ class TwoHops:
         for chunk in split_by_cost(rows, self.path_counts.index_select(0, rows) + table_cost):
             yield first, chunk
             first += len(chunk)
+
+
+FindPaths = Callable[[TwoHops, Tensor], Paths]  # a walk over some hops, from the queries' rows in them
 
 
 def split_by_cost(rows: Tensor, costs: Tensor) -> tuple[Tensor, ...]:

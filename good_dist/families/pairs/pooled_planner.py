@@ -10,8 +10,8 @@ from good_dist.tasks.windows import Task, Window
 from good_sharding.errors import UserError
 from good_sharding.snapshots import TRAIN, Snapshot
 
-MAX_TRAINING_SEASONS = 6  # each has features of its own in memory, and this is a year of the default length
 MIN_OPENINGS = 3  # in each held-out season, to judge new markets by those and not by established ones
+MAX_TRAINING_SEASONS = 6  # each has features of its own in memory, and this is a year of the default length
 MAX_PROXIES = 32  # in each held-out season
 MAX_POSING_FRACTION = 1 / 4  # of the markets, so that hiding them leaves enough to predict from
 
@@ -78,25 +78,16 @@ class PooledPlanner(PairsPlanner):
 
     def choose_proxies(self) -> dict[str, list[str]]:
         """For each target that has never traded, the markets that opened lately, or else established ones."""
-        new_targets = [target for target in self.targets if target not in self._first_seasons]
+        new_targets = [target for target in self.targets if target not in self.metadata.first_seasons]
         proxies = list(self._openings) or self._posing_markets
         return dict.fromkeys(new_targets, proxies) if proxies else {}
-
-    @cached_property
-    def _first_seasons(self) -> dict[str, int]:
-        """The first whole season in which each seasonal market has links."""
-        first_seasons: dict[str, int] = {}
-        for context, season in self.metadata.linked:
-            if isinstance(season, int) and season < self.metadata.whole_seasons:
-                first_seasons[context] = min(season, first_seasons.get(context, season))
-        return first_seasons
 
     @cached_property
     def _openings(self) -> dict[str, int]:
         """The inputs that opened in a held-out season, each with that season. None, if one has too few."""
         openings: dict[str, int] = {}
         for season in self.predictable_seasons[-2:]:
-            opened = [market for market in self.inputs if self._first_seasons.get(market) == season]
+            opened = [market for market in self.inputs if self.metadata.first_seasons.get(market) == season]
             if len(opened) < MIN_OPENINGS:
                 return {}
             openings |= dict.fromkeys(_evenly_spaced(opened, MAX_PROXIES), season)

@@ -55,7 +55,7 @@ class NeighbourPaths(NamedTuple):
 
 @dataclass(frozen=True)
 class NeighbourGraph:
-    """An edge from every node to itself and to each of its nearest neighbours. Every rank has all of it."""
+    """An edge from each node of the core to itself and to its nearest neighbours. Every rank has it all."""
 
     edges: CsrMatrix  # [N, N], with ascending columns
     features: Tensor  # [features, edges]: the `EdgeFeatures`
@@ -82,6 +82,14 @@ class NeighbourGraph:
         edges = CsrMatrix(offsets, columns[is_edge].int(), None, nodes)
         return cls(edges, torch.stack([torch.as_tensor(feature)[is_edge] for feature in features]))
 
+    def among(self, node_ids: Tensor, nodes: int) -> "NeighbourGraph":
+        """This graph as a part of one with more nodes, where its own are the ascending `node_ids`."""
+        every_node = torch.arange(nodes + 1, device=node_ids.device)
+        offsets = self.edges.offsets[torch.searchsorted(node_ids, every_node)]
+        return NeighbourGraph(
+            CsrMatrix(offsets, node_ids[self.edges.columns].int(), None, nodes), self.features
+        )
+
     @cached_property
     def hops(self) -> TwoHops:
         """The hop from a node to its neighbours, and the one from there back along any edge."""
@@ -90,18 +98,18 @@ class NeighbourGraph:
     @cached_property
     def cells(self) -> Tensor:
         """node · N + neighbour for each edge, ascending."""
-        rows = torch.repeat_interleave(self.edges.offsets.diff().long())
-        return rows * self.edges.width + self.edges.columns
+        return self.edges.entry_rows().long() * self.edges.width + self.edges.columns
 
     def describe(self, paths: Paths) -> NeighbourPaths:
         """Look up the edges on some paths of `hops`."""
         from_query = self.features.index_select(1, paths.first_hop)
-        return NeighbourPaths(paths, from_query, self._reverse_features.index_select(1, paths.second_hop))
+        partner_edges = self._reverse_order.index_select(0, paths.second_hop)
+        return NeighbourPaths(paths, from_query, self.features.index_select(1, partner_edges))
 
     @cached_property
-    def _reverse_features(self) -> Tensor:
-        """`features` in the order of the transposed edges."""
-        return self.features.index_select(1, self.edges.columns.argsort(stable=True))
+    def _reverse_order(self) -> Tensor:
+        """The index among the edges of each transposed edge."""
+        return self.edges.columns.argsort(stable=True).int()
 
 
 class MessageWeights(nn.Module):

@@ -43,7 +43,7 @@ def pair_loss(
     errors = (log_totals - log_degree_shares.detach()) * (labels.query_importance > 0)
     how_many = errors.square().sum() / linked_queries
 
-    log_rates = log_shares.detach() + log_shares.new_tensor(labels.volume.occurrences).log()
+    log_rates = log_shares.detach() + labels.occurrences.log()[:, None]
     log_absence = occurrence.log_absence(log_rates)
     log_likelihoods = torch.where(is_link, (TINY - log_absence.expm1()).log(), log_absence)
     whether = -(log_likelihoods * pair_importance).sum() / links

@@ -10,16 +10,18 @@ from typing import Any
 import polars as pl
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
+from good_dist.families.pairs.attention import INITIAL_PAIR_HEADS
 from good_dist.families.pairs.candidates import BilinearApproximation
 from good_dist.families.pairs.cart_decoder import CART_CHANNELS, CartWeights, cart_terms, pool_cart_terms
-from good_dist.families.pairs.cooccurrences import BasketIndex
+from good_dist.families.pairs.cooccurrences import BasketIndex, Cooccurrences
 from good_dist.families.pairs.decoder import DecodedPairs, DecoderWeights, decode
 from good_dist.families.pairs.encodings import EncodingTable, Endpoint
 from good_dist.families.pairs.occurrence import Occurrence
-from good_dist.families.pairs.paths import Paths, TwoHops, split_by_cost
+from good_dist.families.pairs.paths import FindPaths, TwoHops, split_by_cost
 from good_dist.families.pairs.query_messages import MESSAGE_CHANNELS
-from good_dist.families.pairs.reasons import describe_cooccurrences
+from good_dist.families.pairs.reasons import describe_cooccurrences, lack_of_reasons
 from good_dist.families.pairs.stored_format import (
     RateForecast,
     TargetTensors,
@@ -29,8 +31,8 @@ from good_dist.families.pairs.stored_format import (
     save_neighbours,
 )
 from good_dist.nn.tiles import tile_size
-from good_dist.retrieval.demand import Demand
-from good_dist.retrieval.exportable import ExportableScorer
+from good_dist.retrieval.demand import UNRANKED, Demand
+from good_dist.retrieval.exportable import ExportableScorer, TargetScorers
 from good_dist.retrieval.interface import TwoStageScorer
 
 PAIRS_PER_TILE = 2**14  # decoded at once, so that they stay in the cache
@@ -38,8 +40,11 @@ PAIRS_PER_TILE = 2**14  # decoded at once, so that they stay in the cache
 TILES_PER_SCAN = 16
 MAX_QUERIES_PER_SCAN = 64
 APPROXIMATION_QUERIES = 48  # about this many are scored exactly, to fit the approximation
+# The approximation covers this many of the most popular nodes. Only a path makes another a candidate.
+MAX_APPROXIMATED = 2**16
 COOCCURRENCE_BONUS = 3.0  # in logits, so that a pair that has co-occurred is likely to be a candidate
 MESSAGE_BONUS = 3.0  # likewise, for a pair that has neighbours in common
+LEANED_ON = 5  # the markets that a target is said to lean on
 
 
 @dataclass(frozen=True)
@@ -69,7 +74,7 @@ class PairScorer(TwoStageScorer, ExportableScorer):
     pair_attention: Tensor  # [pair heads, G]
     decoder_weights: DecoderWeights
     baskets: BasketIndex
-    provenance: pl.DataFrame  # as in `History`
+    provenance: pl.DataFrame  # as in `Archive`
     rates: RateForecast | None = None  # with it scores are log rates, and without it logits of links
     local_ids: Tensor | None = None  # the nodes that `baskets` has a row for, ascending. None is all
 
@@ -108,12 +113,20 @@ class PairScorer(TwoStageScorer, ExportableScorer):
         """Boolean [N]: the products that have content features."""
         return self.table.similarity.content.any(1)
 
+    @cached_property
+    def leans_on(self) -> dict[str, float]:
+        """The source markets' shares of the weight of all baskets, averaged over the heads that read them."""
+        baskets = self.baskets.basket_group.bincount(minlength=len(self.provenance))[: len(self.provenance)]
+        reads_sources = [not head.reads_own_history for head in INITIAL_PAIR_HEADS]
+        shares = F.normalize(self.pair_attention[reads_sources] * baskets, p=1).mean(0)
+        groups = self.provenance.with_columns(share=shares.cpu().numpy()).filter(pl.col("share") > 0)
+        markets = groups.group_by("context").agg(pl.col("share").sum()).sort(-pl.col("share"), "context")
+        return dict(markets.head(LEANED_ON).rows()) if self.provenance["context"].n_unique() > 1 else {}
+
     def score_pairs(self, src: Tensor, dst: Tensor) -> Tensor:
         """The scores [P] of the pairs of node ids src [P] and dst [P]."""
         queries, query_index = src.unique(return_inverse=True)
-        sums = self._sum_paths(
-            queries, lambda hops, rows: hops.paths(rows, query_index, dst), self.pair_attention
-        )
+        sums = self._sum_paths(queries, lambda hops, rows: hops.paths(rows, query_index, dst))
         return self._score_lists(src, dst[:, None], sums)[:, 0]
 
     def score_all(self, queries: Tensor, incoming: bool = False) -> Tensor:
@@ -153,9 +166,9 @@ class PairScorer(TwoStageScorer, ExportableScorer):
     def reasons(self, src: Tensor, dst: Tensor, row: Tensor, rows: int) -> pl.Series:
         """For each of `rows` results, where and how often its pairs co-occurred. Pair i is of `row[i]`."""
         queries, query_index = src.unique(return_inverse=True)
-        paths = self.baskets.hops.paths(self._basket_rows(queries), query_index, dst)
-        cooccurrences = self.baskets.cooccurrences(paths)
-        return describe_cooccurrences(cooccurrences, self.pair_attention, self.provenance, row, rows)
+        return self._describe(queries, query_index, dst, row, rows).fill_null(
+            lack_of_reasons(self.provenance)
+        )
 
     def head(self) -> dict[str, Tensor]:
         """This target's own tensors, under their names in an export."""
@@ -176,7 +189,7 @@ class PairScorer(TwoStageScorer, ExportableScorer):
         manifest: Mapping[str, Any],
         heads: Sequence[dict[str, Tensor]],
         device: torch.device,
-    ) -> list["PairScorer"]:
+    ) -> Sequence["PairScorer"] | TargetScorers:
         """The scorer of each target of an export. They share one copy of the baskets and the neighbours."""
         targets = [TargetTensors.from_stored(head, manifest["version"]) for head in heads]
         nodes = targets[0].table.nodes
@@ -192,10 +205,17 @@ class PairScorer(TwoStageScorer, ExportableScorer):
             for target, head in zip(targets, heads, strict=True)
         ]
 
+    def _describe(
+        self, queries: Tensor, query_index: Tensor, dst: Tensor, row: Tensor, rows: int
+    ) -> pl.Series:
+        """The `reasons` of the pairs (queries[query_index], dst), or null where there are none."""
+        paths = self.baskets.hops.paths(self._basket_rows(queries), query_index, dst)
+        is_read = self.pair_attention.any(0).cpu().numpy()  # no head reads another target's past
+        provenance = self.provenance.with_columns(unit=self.provenance["unit"] * is_read)
+        return describe_cooccurrences(self.baskets.cooccurrences(paths), provenance, row, rows)
+
     def _score_candidates(self, queries: Tensor, candidates: Tensor) -> Tensor:
-        sums = self._sum_paths(
-            queries, partial(TwoHops.paths_to_lists, partners=candidates), self.pair_attention
-        )
+        sums = self._sum_paths(queries, partial(TwoHops.paths_to_lists, partners=candidates))
         return self._score_lists(queries, candidates, sums)
 
     def _approximate_scores(self, queries: Tensor) -> Tensor:
@@ -206,31 +226,51 @@ class PairScorer(TwoStageScorer, ExportableScorer):
         return torch.cat([self._approximate_chunk(chunk) for chunk in self._chunks(queries, len(queries))])
 
     def _approximate_chunk(self, queries: Tensor) -> Tensor:
-        scores = self._approximation.score_all(queries)
-        flat_scores = scores.view(-1)
         paths = self.baskets.hops.paths_to_all(self._basket_rows(queries))
-        counts = self.baskets.cooccurrences(paths).counts(self.pair_attention.sum(0, keepdim=True))[0]
         cells = paths.pair
+        scores = self._approximation.score_all(self.table.subset(queries))
+        if self._approximated_ids is not None:
+            approximated = scores
+            scores = approximated.new_full((len(queries), self.nodes), UNRANKED)
+            scores.view(-1)[cells] = self._approximation.high_prior
+            scores.index_copy_(1, self._approximated_ids, approximated)
+
+        counts = self.baskets.cooccurrences(paths).counts(self.pair_attention.sum(0, keepdim=True))[0]
         normaliser = self._count_normaliser
         pair_normaliser = normaliser[queries][cells // self.nodes] * normaliser[cells % self.nodes]
-        flat_scores[cells] += COOCCURRENCE_BONUS * (counts[cells].log1p() + pair_normaliser)
+        scores.view(-1)[cells] += COOCCURRENCE_BONUS * (counts[cells].log1p() + pair_normaliser)
+        return self._add_message_bonus(scores, queries)
+
+    def _add_message_bonus(self, scores: Tensor, queries: Tensor) -> Tensor:
         if self.rates:
             graph = self.rates.neighbours
             paths = graph.hops.paths_to_all(queries)
             messages = graph.describe(paths).messages(self.rates.message_weight.mean(0, keepdim=True))[0]
-            flat_scores[paths.pair] += MESSAGE_BONUS * messages[paths.pair].abs().log1p()
+            scores.view(-1)[paths.pair] += MESSAGE_BONUS * messages[paths.pair].abs().log1p()
         return scores
+
+    @cached_property
+    def _approximated_ids(self) -> Tensor | None:
+        """The nodes that `_approximation` covers, or None if it covers all."""
+        if self.nodes <= MAX_APPROXIMATED:
+            return None
+        by_bias = self.table.encoding("dst").bias[0].argsort(descending=True, stable=True)
+        return by_bias[:MAX_APPROXIMATED].sort().values
 
     @cached_property
     def _approximation(self) -> BilinearApproximation:
         """It is fitted on queries of every level of sales. It reads no baskets, so all ranks fit the same."""
-        by_sales = self._count_normaliser.argsort(stable=True)
-        queries = by_sales[:: self.nodes // APPROXIMATION_QUERIES]
-        zeros = self.pair_attention.new_zeros(()).expand(len(queries), self.nodes)
+        node_ids = self._approximated_ids
+        table = self.table.subset(
+            torch.arange(self.nodes, device=self.device) if node_ids is None else node_ids
+        )
+        by_sales = table.encoding("src").count_normaliser[0].argsort(stable=True)
+        queries = by_sales[:: table.nodes // APPROXIMATION_QUERIES]
+        zeros = self.pair_attention.new_zeros(()).expand(len(queries), table.nodes)
         no_messages = zeros.expand(MESSAGE_CHANNELS, -1, -1) if self.rates else None
         no_paths = _PathSums(zeros.expand(len(self.pair_attention), -1, -1), no_messages)
-        tiles = self._decode_all(queries, no_paths, incoming=False)
-        return BilinearApproximation(self.table, queries, torch.cat([tile.logits for tile in tiles], dim=1))
+        tiles = self._decode_all(table, queries, no_paths, incoming=False)
+        return BilinearApproximation(table, queries, torch.cat([tile.logits for tile in tiles], dim=1))
 
     @cached_property
     def _count_normaliser(self) -> Tensor:
@@ -246,17 +286,20 @@ class PairScorer(TwoStageScorer, ExportableScorer):
         """What turns the decoder's log shares into log rates."""
         return math.log(self.rates.volume.degree) if self.rates else 0.0
 
-    def _sum_paths(
-        self, queries: Tensor, find_paths: Callable[[TwoHops, Tensor], Paths], attention: Tensor
-    ) -> _PathSums:
+    def _sum_paths(self, queries: Tensor, find_paths: FindPaths, incoming: bool = False) -> _PathSums:
         """The sums [channels, P] of the pairs that `find_paths` walks to."""
-        basket_paths = find_paths(self.baskets.hops, self._basket_rows(queries))
-        counts = self.baskets.cooccurrences(basket_paths).counts(attention)
+        rows = self._basket_rows(queries)
+        cooccurrences = self.baskets.cooccurrences(find_paths(self.baskets.hops, rows))
+        counts = self._count(cooccurrences, find_paths, rows, incoming)
         if self.rates is None:
             return _PathSums(counts, None)
         graph = self.rates.neighbours
         neighbour_paths = graph.describe(find_paths(graph.hops, queries))
         return _PathSums(counts, neighbour_paths.messages(self.rates.message_weight))
+
+    def _count(self, shared: Cooccurrences, find_paths: FindPaths, rows: Tensor, incoming: bool) -> Tensor:
+        """The counts [heads, P] of the co-occurrences that `find_paths` found from `rows` of `baskets`."""
+        return shared.counts(self._incoming_attention() if incoming else self.pair_attention)
 
     def _score_lists(self, queries: Tensor, partners: Tensor, sums: _PathSums) -> Tensor:
         """The scores [Q, M] of each query with its own `partners` [Q, M], from sums [channels, Q M]."""
@@ -272,12 +315,11 @@ class PairScorer(TwoStageScorer, ExportableScorer):
 
     def _scan(self, queries: Tensor, incoming: bool, read: Callable[[DecodedPairs], Tensor]) -> Tensor:
         """Decode each query with every node, in tiles, and join what `read` takes into [..., Q, N]."""
-        attention = self._incoming_attention() if incoming else self.pair_attention
         queries_per_scan = min(TILES_PER_SCAN * self._pairs_per_tile // self.nodes, MAX_QUERIES_PER_SCAN)
         results = []
         for chunk in self._chunks(queries, queries_per_scan):
-            sums = self._sum_paths(chunk, TwoHops.paths_to_all, attention)
-            tiles = self._decode_all(chunk, sums.in_lists(len(chunk), self.nodes), incoming)
+            sums = self._sum_paths(chunk, TwoHops.paths_to_all, incoming)
+            tiles = self._decode_all(self.table, chunk, sums.in_lists(len(chunk), self.nodes), incoming)
             results.append(torch.cat([read(tile) for tile in tiles], dim=-1))
         return torch.cat(results, dim=-2)
 
@@ -287,11 +329,13 @@ class PairScorer(TwoStageScorer, ExportableScorer):
         for run in split_by_cost(queries, path_counts):
             yield from run.split(max(max_queries, 1))
 
-    def _decode_all(self, queries: Tensor, sums: _PathSums, incoming: bool) -> Iterator[DecodedPairs]:
+    def _decode_all(
+        self, table: EncodingTable, queries: Tensor, sums: _PathSums, incoming: bool
+    ) -> Iterator[DecodedPairs]:
         """Each query with every node, in tiles of nodes, given the sums [K, Q, N] of their paths."""
         size = max(self._pairs_per_tile // max(len(queries), 1), 1)
-        query_endpoints = self.table.gather("dst" if incoming else "src", queries[:, None])
-        for number, partners in enumerate(self.table.tiles("src" if incoming else "dst", size)):
+        query_endpoints = table.gather("dst" if incoming else "src", queries[:, None])
+        for number, partners in enumerate(table.tiles("src" if incoming else "dst", size)):
             tile = slice(number * size, (number + 1) * size)
             yield self._decode(query_endpoints, partners, sums.tile(partners=tile))
 

@@ -84,7 +84,7 @@ def _top_pairs(index: BasketIndex, basket_weights: Tensor, totals: _Totals, node
     """Count the rows of G of the local `node_ids` a block at a time, and keep the best of each."""
     device = node_ids.device
     node_baskets = index.node_baskets.to_scipy()
-    node_baskets.data = basket_weights.cpu().numpy()[node_baskets.indices]
+    node_baskets.data *= basket_weights.cpu().numpy()[node_baskets.indices]
     node_baskets.eliminate_zeros()
     basket_nodes = index.basket_nodes.to_scipy()
     top = _TopPairs(

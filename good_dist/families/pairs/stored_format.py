@@ -18,7 +18,7 @@ from good_dist.families.pairs.encodings import EncodingTable
 from good_dist.families.pairs.occurrence import Occurrence
 from good_dist.families.pairs.query_messages import NeighbourGraph
 from good_dist.families.pairs.similarity import RESOLUTIONS, SimilarityVectors
-from good_dist.families.pairs.volume import Volume
+from good_dist.families.pairs.volume import Volume, VolumeForecast
 from good_dist.nn.sparse import CsrMatrix
 
 # From an attribute of the network to its name in a checkpoint. See `LinkModel.stored_names`.
@@ -68,6 +68,12 @@ class RateForecast(NamedTuple):
     occurrence: Occurrence
     cart_weights: CartWeights | None  # an edge list has no carts
 
+    def for_market(self, table: EncodingTable, forecast: VolumeForecast) -> "RateForecast":
+        """The same for a market with these encodings and this volume."""
+        log_shares = [table.encoding(role).log_degree_share for role in table.roles]
+        degrees = torch.cat(log_shares).exp() * forecast.volume.degree
+        return self._replace(volume=forecast.volume, is_assumed=forecast.is_assumed, degrees=degrees)
+
     def to_stored(self) -> dict[str, Tensor]:
         """The tensors under their names in an export. The `neighbours` are shared, and are left out."""
         volume = self.volume
@@ -111,7 +117,7 @@ class TargetTensors(NamedTuple):
 
     def to_stored(self) -> dict[str, Tensor]:
         """The tensors under their names in an export."""
-        return {
+        stored = {
             "w0": self.decoder_weights.linear,
             "w1": self.decoder_weights.hidden,
             "w2": self.decoder_weights.output,
@@ -119,6 +125,9 @@ class TargetTensors(NamedTuple):
             "positions": self.table.similarity.packed,
             "pair_weights": self.pair_attention,
         }
+        if self.table.similarity_rows is not None:
+            stored["position_rows"] = self.table.similarity_rows.clone()  # targets may not share a tensor
+        return stored
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Tensor], version: int) -> "TargetTensors":
@@ -128,7 +137,9 @@ class TargetTensors(NamedTuple):
             before, after = encodings.tensor_split([PAIR_HEADS + len(RESOLUTIONS)], dim=2)
             encodings = torch.cat([F.pad(before, (0, _ADDED_COLUMNS)), after], dim=2)
         return cls(
-            table=EncodingTable(encodings, SimilarityVectors(stored["positions"])),
+            table=EncodingTable(
+                encodings, SimilarityVectors(stored["positions"]), stored.get("position_rows")
+            ),
             pair_attention=stored["pair_weights"],
             decoder_weights=DecoderWeights(linear=stored["w0"], hidden=stored["w1"], output=stored["w2"]),
         )
@@ -137,22 +148,22 @@ class TargetTensors(NamedTuple):
 def save_neighbours(folder: Path, graph: NeighbourGraph) -> None:
     """Write the graph of nearest neighbours, which all targets share, into an export's folder."""
     save_file(
-        {**_matrix_to_stored("edges", graph.edges), "features": graph.features}, folder / NEIGHBOURS_FILE
+        {**matrix_to_stored("edges", graph.edges), "features": graph.features}, folder / NEIGHBOURS_FILE
     )
 
 
 def load_neighbours(folder: Path, nodes: int, device: torch.device) -> NeighbourGraph:
     """Read what `save_neighbours` wrote for a graph of this many nodes."""
     stored = load_file(folder / NEIGHBOURS_FILE, str(device))
-    return NeighbourGraph(_matrix_from_stored("edges", stored, width=nodes), stored["features"])
+    return NeighbourGraph(matrix_from_stored("edges", stored, width=nodes), stored["features"])
 
 
 def save_baskets(folder: Path, baskets: BasketIndex, provenance: pl.DataFrame) -> None:
     """Write the history that all targets share into an export's folder."""
     tensors = {
         "group": baskets.basket_group,
-        **_matrix_to_stored("holds", baskets.node_baskets),
-        **_matrix_to_stored("members", baskets.basket_nodes),
+        **matrix_to_stored("holds", baskets.node_baskets),
+        **matrix_to_stored("members", baskets.basket_nodes),
     }
     save_file(tensors, folder / BASKETS_FILE)
     provenance.write_parquet(folder / PROVENANCE_FILE)
@@ -162,21 +173,23 @@ def load_baskets(folder: Path, nodes: int, device: torch.device) -> tuple[Basket
     """Read the baskets and their provenance that `save_baskets` wrote for a graph of this many nodes."""
     stored = load_file(folder / BASKETS_FILE, str(device))
     baskets = BasketIndex(
-        node_baskets=_matrix_from_stored("holds", stored, width=len(stored["group"])),
-        basket_nodes=_matrix_from_stored("members", stored, width=nodes),
+        node_baskets=matrix_from_stored("holds", stored, width=len(stored["group"])),
+        basket_nodes=matrix_from_stored("members", stored, width=nodes),
         basket_group=stored["group"],
     )
     return baskets, pl.read_parquet(folder / PROVENANCE_FILE, glob=False)
 
 
-def _matrix_to_stored(name: str, matrix: CsrMatrix) -> dict[str, Tensor]:
+def matrix_to_stored(name: str, matrix: CsrMatrix) -> dict[str, Tensor]:
+    """A sparse matrix as `NAME.offsets`, `NAME.columns` and, unless all are 1, `NAME.values`."""
     stored = {f"{name}.offsets": matrix.offsets, f"{name}.columns": matrix.columns}
     if matrix.values is not None:
         stored[f"{name}.values"] = matrix.values
     return stored
 
 
-def _matrix_from_stored(name: str, stored: Mapping[str, Tensor], width: int) -> CsrMatrix:
+def matrix_from_stored(name: str, stored: Mapping[str, Tensor], width: int) -> CsrMatrix:
+    """Read what `matrix_to_stored` gave."""
     return CsrMatrix(
         stored[f"{name}.offsets"], stored[f"{name}.columns"], stored.get(f"{name}.values"), width
     )

@@ -11,6 +11,7 @@ from good_dist.tasks.job import Job
 from good_dist.tasks.windows import Window
 
 SEASON_DECAY = 0.6  # a window's weight against that of the next season's
+POOLED_SEASON_DECAY = 0.8  # in a pooled task, whose markets all share each season's whims
 # Every window's features stay in memory. So only this many are kept of the targets', and of the inputs',
 MAX_WINDOWS = 16
 # unless that would leave fewer than this many for each target.
@@ -38,10 +39,13 @@ def window_weights(job: Job, windows: Sequence[Window]) -> dict[Window, float]:
 
     The windows of left-out inputs divide `train.input_share` by recency, and the targets' divide the rest.
     A window then keeps links / (links + `FEW_LINKS`) of its weight, so a tiny target yields to the inputs.
+    A pooled task has one window a season, and `SlotSampler` weighs its markets.
     """
+    latest_season = max(window.season for window in windows)
+    if job.task.pools:
+        return {window: POOLED_SEASON_DECAY ** (latest_season - window.season) for window in windows}
     targets = job.task.targets
     input_share = job.config.train.input_share
-    latest_season = max(window.season for window in windows)
     of_targets = [window for window in windows if window.labels[0].context in targets]
     of_inputs = [window for window in windows if window.labels[0].context not in targets]
 
