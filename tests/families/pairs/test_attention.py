@@ -9,13 +9,14 @@ import torch
 
 from good_dist.families.pairs.attention import (
     INITIAL_PAIR_HEADS,
+    INITIAL_RESEMBLANCE_SLOPES,
     INITIAL_SALES_HEADS,
     OWN_VOLUME_HEAD,
     SOURCE_VOLUME_HEAD,
     BasketAttention,
+    BasketGroups,
     ByHead,
 )
-from good_dist.families.pairs.inputs import BasketGroups
 
 HEADS = INITIAL_SALES_HEADS + INITIAL_PAIR_HEADS
 GROUPS = 7
@@ -37,11 +38,12 @@ def groups():
         input_index=torch.tensor([0, 0, 1, 2, 0, 0, 0]),
         is_source=torch.tensor([True, True, True, True, False, False, False]),
         is_own_history=torch.tensor([False, False, False, False, True, True, False]),
+        resemblance=torch.stack([floats(0.3, 0.3, -0.1, 0, 1, 1, 0), floats(0, 0, 1.4, 0, 0, 0, 0)], dim=1),
     )
 
 
 def initial_attention():
-    return BasketAttention(inputs=3, targets=2).double().requires_grad_(False)
+    return BasketAttention(inputs=3, targets=2, has_resemblance=True).double().requires_grad_(False)
 
 
 def trained_attention():
@@ -64,6 +66,8 @@ def weights_by_formula(attention, groups, target_index):
             logit -= offsets[3] * math.log(groups.age[g] + 0.05)
             if not head.reads_own_history:
                 logit += attention.context_biases[0, groups.input_index[g], k]
+                slopes = torch.tensor(INITIAL_RESEMBLANCE_SLOPES) + attention.resemblance_offsets[:, k]
+                logit += groups.resemblance[g] @ slopes
                 if target_index is not None:
                     logit += attention.context_biases[1 + target_index, groups.input_index[g], k]
             weights[g, k] = math.exp(logit)
@@ -84,6 +88,7 @@ def test_attention_weights_equal_their_formula(groups, build_attention, target_i
 
 
 def test_the_volume_heads_start_from_the_source_markets_plain_count_and_from_own_history(groups):
+    groups = replace(groups, resemblance=0 * groups.resemblance)
     weights = ByHead.split(initial_attention()(groups, None)).sales
     torch.testing.assert_close(weights[:, SOURCE_VOLUME_HEAD], groups.is_source.double())
     assert (weights[:, OWN_VOLUME_HEAD] > 0).equal(groups.is_own_history)

@@ -59,6 +59,7 @@ class Example:
                 bias=learned.bias.T,
                 factors=learned.factors.T,
                 hidden=learned.hidden.T,
+                chance=self._random(0, NODES),
             )
             for learned in self.by_role
         ]

@@ -40,7 +40,7 @@ def test_a_windows_baskets_add_up_to_the_pairs_and_sales_of_its_snapshots(model)
 def test_spectral_embeddings_are_closest_for_products_of_one_shelf(model):
     dataset = model.job.dataset
     features = model.feature_builder.features(validation_window(model))
-    directions = F.normalize(features.similarity.spectral)
+    directions = F.normalize(features.similarity.spectral[:PRODUCTS])
     cosines = (directions @ directions.T).fill_diagonal_(0).numpy()
     shares_a_shelf = sum(dense(dataset, snapshot) for snapshot in dataset.stats) > 0
     assert cosines[shares_a_shelf].min() > cosines[~shares_a_shelf].max()

@@ -124,7 +124,7 @@ def test_a_carts_scores_equal_their_formula(random):
     weights = CartWeights(*(random(*shape) - 0.5 for shape in [(6, 5), (6,), (2, 6), (2, 5), (2,)]))
 
     def endpoint(shares):
-        return Endpoint(NodeEncoding(None, None, None, shares[None], None, None, None, None), None)
+        return Endpoint(NodeEncoding(None, None, None, shares[None], None, None, None, None, None), None)
 
     pairs = DecodedPairs(endpoint(src_shares[:, None]), endpoint(dst_shares[None]), evidence, logits)
     scores = pool_cart_terms(cart_terms(pairs, weights).sum(1, keepdim=True), torch.tensor([[3.0]]), weights)

@@ -5,11 +5,14 @@ import polars as pl
 import pytest
 import torch
 
-from good_dist.families.pairs.rate_sampling import RateSampler
+from good_dist.families.pairs.rate_sampling import Queries, RateSampler
+from good_dist.families.pairs.count_tables import KnownProducts
 from good_sharding.features import write_features
+from good_sharding.snapshots import Snapshot
 from helpers import SHOP, dense, model_of, shop_log
 
 DRAWS = 3000
+NORTH = torch.tensor([1])  # a batch with one slot, for the second of the labels
 
 
 class Example:
@@ -23,7 +26,9 @@ class Example:
         model = model_of(*SHOP)
         self.dataset = model.job.dataset
         window = next(window for window in model.job.task.refit if window.labels[0] == ("north", 5))
-        self.sampler = RateSampler(self.dataset, model.book, window.labels[0], window.season)
+        known = KnownProducts(torch.from_numpy(self.dataset.known_products(4)))
+        labels = [Snapshot("east", 5), window.labels[0]]
+        self.sampler = RateSampler(self.dataset, model.feature_builder.archive.log, labels, known)
         self.graph = model.feature_builder.neighbours(window)
         self.counts = dense(self.dataset, window.labels[0])
         self.is_known = np.arange(self.dataset.nodes) != self.node_id("late")
@@ -41,7 +46,8 @@ def test_a_querys_partners_represent_each_other_known_product_once_and_carry_its
     example = Example()
     query = example.node_id(item)
     rows = torch.full((DRAWS,), query)
-    partners = example.sampler.partners(torch.arange(DRAWS), rows, example.graph, key=1)
+    queries = Queries(torch.arange(DRAWS), rows, slots=0 * rows, importance=torch.ones(DRAWS), linked=DRAWS)
+    partners = example.sampler.partners(queries, NORTH, example.graph, key=1)
 
     expected = example.is_known & (np.arange(len(example.is_known)) != query)
     np.testing.assert_allclose(
@@ -55,7 +61,7 @@ def test_a_querys_partners_represent_each_other_known_product_once_and_carry_its
 
 def test_sampled_nodes_represent_each_known_product_once_and_carry_its_share():
     example = Example()
-    nodes = example.sampler.nodes(10 * DRAWS, key=1)
+    nodes = example.sampler.nodes(NORTH, 10 * DRAWS, key=1)
     np.testing.assert_allclose(example.totals(nodes.node_ids, nodes.importance), example.is_known, atol=0.02)
     shares = example.counts[:, example.is_known].sum(1) / example.counts.sum()
     np.testing.assert_allclose(nodes.degree_shares[:, 0], shares[nodes.node_ids], rtol=1e-5)
@@ -63,7 +69,7 @@ def test_sampled_nodes_represent_each_known_product_once_and_carry_its_share():
 
 def test_a_cart_and_its_additions_make_up_a_real_basket():
     example = Example()
-    carts, additions = example.sampler.carts(DRAWS, example.graph, key=1)
+    carts, _, additions = example.sampler.carts(NORTH, DRAWS, example.graph, key=1)
     lines = example.dataset.table("baskets").filter(context="north", season=5).collect()
     late = example.node_id("late")
     baskets = {

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from good_dist.families.pairs import best_sellers
-from good_dist.families.pairs.history import load_history
 from good_dist.retrieval import interface as retrieval
 from helpers import SHOP, SMALL_GRAPH, edge_list, model_of, shop_log
 
@@ -76,8 +75,8 @@ def test_a_rank_scores_the_pairs_of_its_local_nodes_and_refuses_the_rest():
     window = model.job.task.forecast
     (full,) = model.predict(window)
     local_ids = torch.arange(1, 30, 3)
-    history = load_history(model.job.dataset, window.past, window.season, local_ids.numpy(), full.device)
-    local = replace(full, baskets=history.baskets, local_ids=local_ids)
+    baskets = replace(full.baskets, node_baskets=full.baskets.node_baskets.select_rows(local_ids))
+    local = replace(full, baskets=baskets, local_ids=local_ids)
 
     partners = local_ids + 1
     torch.testing.assert_close(local.score_pairs(local_ids, partners), full.score_pairs(local_ids, partners))

@@ -5,7 +5,7 @@ from datetime import date, timedelta
 import polars as pl
 import pytest
 
-from good_dist.families.pairs.volume import forecast_volume
+from good_dist.families.pairs.volume import VolumeForecaster
 from helpers import edge_list, job_of
 
 
@@ -27,7 +27,8 @@ def write_log(baskets_by_market):
 
 def forecast_of(*settings):
     job = job_of(*settings)
-    return forecast_volume(job.dataset, job.task.per_context(job.task.forecast)[0])
+    (window,) = job.task.per_context(job.task.forecast)
+    return VolumeForecaster(job, window).forecast(window.labels[0].context)
 
 
 def test_a_markets_volume_is_its_recent_level():
@@ -70,3 +71,17 @@ def test_a_market_that_has_long_been_closed_is_assumed_to_be_like_the_median_one
     volume, is_assumed = forecast_of(*log, "task.targets=shop")
     assert volume.baskets == pytest.approx(50)
     assert is_assumed
+
+
+def test_a_new_market_has_the_mean_volume_of_those_that_it_is_like():
+    log = write_log({"a": [10] * 4, "b": [200] * 4, "c": [30] * 4})
+    volume, is_assumed = forecast_of(*log, "task.targets=opening", "task.like.opening=[b, c]")
+    assert volume.baskets == pytest.approx(115)
+    assert is_assumed
+
+
+def test_a_new_market_starts_as_earlier_openings_did():
+    established = {f"old{number}": [100] * 5 for number in range(9)}
+    openings = {f"young{number}": [0, 0, 5 + number, 60, 60] for number in range(7)}
+    volume, _ = forecast_of(*write_log(established | openings), "task.targets=opening")
+    assert volume.baskets == pytest.approx(8)
