@@ -75,6 +75,26 @@ def shop_log(seed=0, contexts=("east", "north", "west"), seasons=6, baskets=60):
     return pl.DataFrame(rows, schema=["basket", "item", "context", "time", "quantity"], orient="row")
 
 
+def chain_log(markets=12, seasons=5, baskets=12, seed=0, opening=None):
+    """Stores of two chains, which sell the same 24 products, but on other shelves of four.
+
+    Even stores, `s0`, `s2` and so on, put `p0` with `p1`, `p2` and `p3`. Odd ones put it with `p6`, `p12` and
+    `p18`. `opening` gives the first season of any store that is not there from the start.
+    """
+    random = np.random.default_rng(seed)
+    layouts = [np.arange(24).reshape(6, 4), np.arange(24).reshape(4, 6).T]
+    rows = []
+    for market in range(markets):
+        for season in range((opening or {}).get(market, 0), seasons):
+            first_day = _first_day(season)
+            last_day = _first_day(season + 1) - timedelta(days=1)
+            for number in range(baskets):
+                day = first_day + (last_day - first_day) * (number / (baskets - 1))
+                items = random.choice(layouts[market % 2][random.integers(6)], 3, replace=False)
+                rows += [(f"{market}-{season}-{number}", f"p{item}", f"s{market}", day) for item in items]
+    return pl.DataFrame(rows, schema=["basket", "item", "context", "time"], orient="row")
+
+
 def _first_day(season):
     years, months = divmod(2 * season, 12)
     return date(2023 + years, 1 + months, 1)

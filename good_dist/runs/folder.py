@@ -169,9 +169,13 @@ class RunFolder:
             yield
 
     def _write_config(self, job: Job) -> None:
-        """Store the settings with the targets and inputs resolved, and without those of this one launch."""
+        """Store the settings with the targets and inputs resolved, and without those of this one launch.
+
+        A pooled task's stay open, so that a forecast from a newer log has the markets that opened since.
+        """
         settings = job.config.model_dump()
-        settings["task"] |= {"targets": job.task.targets, "inputs": job.task.inputs}
+        if not job.task.pools:
+            settings["task"] |= {"targets": job.task.targets, "inputs": job.task.inputs}
         settings["run"] = {"dir": self.path, "timeout": job.config.run.timeout}
         with publish_file(self.config) as draft:
             draft.write_text(dump_config(Config.model_validate(settings)), encoding="utf-8")

@@ -1,5 +1,6 @@
 """The identity of a run: the settings and the data that a job must share with it in order to resume it."""
 
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,9 @@ from good_sharding.formats import RUN
 DATA_FINGERPRINT = "the data's fingerprint"
 FEATURES_FINGERPRINT = "the features' fingerprint"
 NEGATIVES_FINGERPRINT = "the negatives' fingerprint"
+MARKETS_FINGERPRINT = "the fingerprint of data.markets"
+# No weight of a pooled task belongs to one market, so its weights serve whatever these say.
+CHOICES_OF_MARKETS = ("task.targets", "task.inputs", "task.like")
 
 # Prefixes of the settings that an identity leaves out.
 _MAY_CHANGE = (
@@ -49,10 +53,12 @@ def identity(job: Job) -> dict[str, Any]:
     """The settings, by dotted key, and the fingerprints of data that make one run differ from another."""
     settings = {key: value for key, value in flatten(job.config).items() if not key.startswith(_MAY_CHANGE)}
     negatives_file = job.config.negatives.file
+    markets_file = job.config.data.markets
     return settings | {
         DATA_FINGERPRINT: job.dataset.path.name,
         FEATURES_FINGERPRINT: {node_type: stored.fingerprint for node_type, stored in job.features.items()},
         NEGATIVES_FINGERPRINT: content_fingerprint(negatives_file) if negatives_file else None,
+        MARKETS_FINGERPRINT: content_fingerprint(markets_file) if markets_file else None,
         "task.targets": job.task.targets,
         "task.inputs": job.task.inputs,
     }
@@ -62,7 +68,8 @@ def describe_changes(run: Path, job: Job, prefixes: str | tuple[str, ...] = "") 
     """Say how the job's identity differs from that of a run, in the keys that start with one of `prefixes`.
 
     The text is empty if they agree. A setting that the model ignores is no difference, and neither is one
-    that did not exist when the run was made.
+    that did not exist when the run was made. With `prefixes`, the question is whether the run's weights fit
+    the job, which for a pooled task does not depend on its markets.
     """
     manifest = RUN.read(run)
     stored = manifest["identity"]
@@ -71,12 +78,18 @@ def describe_changes(run: Path, job: Job, prefixes: str | tuple[str, ...] = "") 
         stored[DATA_FINGERPRINT] = job.dataset.path.name
 
     unused = family_of(job.config).unused_settings(job.config)
+    ignored = {*unused, *CHOICES_OF_MARKETS} if prefixes and job.task.pools else set(unused)
     changes = []
     for key, value in identity(job).items():
-        is_compared = key.startswith(prefixes) and key in stored and key not in unused
+        is_compared = key.startswith(prefixes) and key in stored and key not in ignored
         if is_compared and stored[key] != value:
-            changes.append(f"{key} was {stored[key]} and is now {value}")
+            changes.append(f"{key} was {_shortened(stored[key])} and is now {_shortened(value)}")
     return "; ".join(changes)
+
+
+def _shortened(value: object) -> str:
+    """A setting's value for an error, which must not list thousands of markets."""
+    return textwrap.shorten(str(value), 200, placeholder=" ...")
 
 
 def _is_version_1_data(stored_fingerprint: str, job: Job) -> bool:

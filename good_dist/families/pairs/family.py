@@ -13,6 +13,7 @@ from good_dist.nn.towers import Tower, View, by_season
 from good_dist.tasks.context_checks import require_known
 from good_dist.tasks.job import Job
 from good_dist.tasks.planning import EdgeCounts
+from good_dist.tasks.tower_limits import require_towers_fit
 from good_dist.tasks.windows import Task, Window
 from good_sharding.errors import UserError
 from good_sharding.snapshots import Dataset, Metadata
@@ -108,6 +109,13 @@ class PairsFamily(Family):
         planner = PairsPlanner(config, metadata, edge_counts, described)
         if needs_pools(planner):
             planner = PooledPlanner(config, metadata, edge_counts, described)
+        else:
+            require_towers_fit(
+                config,
+                metadata,
+                "good-pairs, if it forecasts links,",
+                "With seasons and rates, it needs no such layers.",
+            )
         return planner.plan()
 
     def complete_settings(self, config: Config, dataset: Dataset, task: Task) -> Config:

@@ -13,9 +13,8 @@ from good_dist.families.pairs.encodings import Endpoint, NodeEncoding
 from good_dist.families.pairs.inputs import CartLabels, NodeLabels, RateLabels
 from good_dist.families.pairs.occurrence import Occurrence
 from good_dist.families.pairs.rate_losses import cart_loss, node_loss, pair_loss, poisson_loss
-from good_dist.families.pairs.volume import Volume
 
-VOLUME = Volume(baskets=50, sales=120, degree=300, occurrences=300)
+OCCURRENCES = 300.0
 SCALE = 0.8
 SHAPE = 1.7
 OCCURRENCE = Occurrence(*torch.tensor([SCALE, SHAPE], dtype=torch.float64).log())
@@ -56,7 +55,14 @@ def test_the_loss_of_pairs_equals_its_formula(random):
     query_importance = 9 * random(5)
     query_importance[2] = 0  # a query that cold-start dropout hit
     log_degree_shares = -3 * random(5)
-    labels = RateLabels(counts, importance, query_importance, VOLUME, nodes=None, carts=None)
+    labels = RateLabels(
+        counts,
+        importance,
+        query_importance,
+        torch.tensor([OCCURRENCES], dtype=torch.float64),
+        nodes=None,
+        carts=None,
+    )
 
     which = how_many = whether = links = 0
     for query in range(5):
@@ -67,7 +73,7 @@ def test_the_loss_of_pairs_equals_its_formula(random):
         if represents:
             how_many += (math.log(shares @ weights) - log_degree_shares[query].item()) ** 2
         for share, weight, count in zip(shares, weights, counts[query].tolist(), strict=True):
-            none = absence(share * VOLUME.degree)
+            none = absence(share * OCCURRENCES)
             whether -= represents * weight * math.log(1 - none if count else none)
             if count:
                 which -= weight * count / total * math.log(share / (shares @ weights))
@@ -82,7 +88,7 @@ def test_the_loss_of_nodes_equals_its_formula(random):
     forecasts = random(6, 3) / 10
     observed = (random(6, 3) / 10).where(random(6, 3) > 0.3, 0)
     nodes = NodeLabels(None, observed[:, :2], observed[:, 2], importance=random(6))
-    labels = RateLabels(None, None, None, VOLUME, nodes, None)
+    labels = RateLabels(None, None, None, torch.tensor([OCCURRENCES], dtype=torch.float64), nodes, None)
     deviances = np.vectorize(deviance)(forecasts.numpy(), observed.numpy())
     expected = nodes.importance.numpy() @ deviances @ [0.5, 0.5, 1]
     assert node_loss(forecasts[:, :2].log(), forecasts[:, 2].log(), labels).item() == pytest.approx(expected)

@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 import torch
 
-from good_dist.families.pairs.rate_sampling import Queries, RateSampler
 from good_dist.families.pairs.count_tables import KnownProducts
+from good_dist.families.pairs.rate_sampling import Queries, RateSampler
 from good_sharding.features import write_features
 from good_sharding.snapshots import Snapshot
 from helpers import SHOP, dense, model_of, shop_log

@@ -23,6 +23,10 @@ MAX_OPENING_SHARE = 0.6
 FEW_OPENINGS = 5
 # A market's own past stays in what all markets share. One with more than this share of it cannot pose as new.
 MAX_POSING_SHARE = 0.2
+# This share of the posing markets is told of one that it is like. Some are even if `task.like` is empty, as a
+# later export may set it.
+LIKE_SHARE = 0.5
+SPARE_LIKE_SHARE = 0.15
 
 
 class SlotSampler:
@@ -33,7 +37,7 @@ class SlotSampler:
         task = job.task
         self._table = table
         self._label_markets = label_markets
-        self._rehearses_likes = bool(job.config.task.like)
+        self._like_share = LIKE_SHARE if job.config.task.like else SPARE_LIKE_SHARE
 
         targets = set(task.targets)
         links = table.age.new_tensor([job.dataset.stats[label].edges for label in window.labels]).double()
@@ -64,9 +68,7 @@ class SlotSampler:
 
         slots = self._table.slots(self._label_markets[labels])
         slots = slots._replace(shows_past=slots.shows_past & ~is_posing)
-        if not self._rehearses_likes:
-            return labels, slots
-        is_given_like = is_posing & (keyed.uniform(keyed.key(key, "has like"), numbers) < 0.5)
+        is_given_like = is_posing & (keyed.uniform(keyed.key(key, "has like"), numbers) < self._like_share)
         is_liked = self._draw_likes(slots.market, key) & is_given_like[:, None]
         return labels, slots._replace(is_liked=slots.is_liked | is_liked)
 

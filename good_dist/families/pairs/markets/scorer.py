@@ -1,5 +1,6 @@
 """Scores the pairs of one market of a pooled task."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from good_dist.families.pairs.scorer import PairScorer
 # A query's candidates. A market sells a small part of what all do, and its own sales say which.
 MIN_CANDIDATES = 384
 CANDIDATES_PER_RANK = 12
+CANDIDATES_PER_ROOT = 3
 LIFT_WEIGHT = 0.5  # of the log of each lift, against that of the partner's share, in choosing them
 
 
@@ -38,7 +40,7 @@ class MarketScorer(PairScorer):
     market: Market
 
     def _candidate_count(self, top: int) -> int | None:
-        count = max(MIN_CANDIDATES, CANDIDATES_PER_RANK * top, 3 * int(self.nodes**0.5))
+        count = max(MIN_CANDIDATES, CANDIDATES_PER_RANK * top, CANDIDATES_PER_ROOT * math.isqrt(self.nodes))
         return count if self.nodes > 3 * count else None
 
     def _approximate_chunk(self, queries: Tensor) -> Tensor:
