@@ -37,6 +37,7 @@ class Planner:
     """
 
     min_labelled_seasons = 2  # one to train on, and one to validate on
+    seasons_before_test = 2  # labelled ones, without which none is spared for a test
     one_at_a_time = False  # see `Task.one_at_a_time`
 
     def __init__(self, config: Config, metadata: Metadata, edge_counts: EdgeCounts) -> None:
@@ -166,7 +167,7 @@ class Planner:
         """The last labelled season tests, the one before validates, and the earlier ones train."""
         self._require_seasons(to_read=self.min_window_length, needs_labelled=True)
         labelled = self._labelled_seasons(self.seasonal(evaluated))
-        if len(labelled) > 2:
+        if len(labelled) > self.seasons_before_test:
             validation_season = labelled[-2]
             test = self.window(labelled[-1], TEST, evaluated)
         else:

@@ -39,7 +39,7 @@ class BilinearApproximation:
 
 
 def _terms(table: EncodingTable, role: Role) -> list[Tensor]:
-    """Vectors [N, D_j] whose dot products are the decoder's spectral and content evidence, and its factors."""
+    """The approximate logits [Q, N] of the links from these nodes to every node."""
     similarity = table.similarity
     terms = []
     for dimensions, norm in zip(RESOLUTIONS, similarity.spectral_norms().split(1, dim=1), strict=True):

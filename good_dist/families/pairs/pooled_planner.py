@@ -21,7 +21,7 @@ def needs_pools(planner: PairsPlanner) -> bool:
     config = planner.config
     if config.model.objective == "links" or len(planner.seasonal(planner.targets)) < len(planner.targets):
         return False
-    return len({*planner.inputs, *planner.targets}) > config.model.towers
+    return len({*(config.task.inputs or planner.metadata.contexts), *planner.targets}) > config.model.towers
 
 
 class PooledPlanner(PairsPlanner):
@@ -32,6 +32,7 @@ class PooledPlanner(PairsPlanner):
     """
 
     one_at_a_time = False
+    seasons_before_test = 1  # to validate on, since the other markets do the training
 
     def plan(self) -> Task:
         task = super().plan()

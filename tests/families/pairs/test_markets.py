@@ -66,12 +66,11 @@ def test_a_new_market_is_judged_on_those_that_opened_in_each_held_out_season():
 
 
 def test_with_no_openings_established_markets_pose_as_new_and_none_of_their_past_is_read():
-    def scores_of_proxies(seed):
-        is_proxy = pl.col("context").is_in(proxies)
-        chain_log().filter(~is_proxy).vstack(chain_log(seed=seed).filter(is_proxy)).write_csv("log.csv")
-        model = perturb(
-            model_of(*CHAINS, "task.targets=opening", "model.graph_encoder=false", "graph.fanout=null")
-        )
+    def scores_of_proxies(shift):
+        shifted = pl.format("p{}", (pl.col("item").str.slice(1).cast(int) + shift) % 24)
+        item = pl.when(pl.col("context").is_in(proxies)).then(shifted).otherwise("item")
+        chain_log().with_columns(item=item).write_csv("log.csv")
+        model = perturb(model_of(*CHAINS, "task.targets=opening"))
         window = model.job.task.validation.as_new_markets(proxies)
         return model.predict(window)[0].score_all(PRODUCTS)
 
@@ -80,12 +79,12 @@ def test_with_no_openings_established_markets_pose_as_new_and_none_of_their_past
     proxies = sorted(task.posing_proxies)
     assert len(proxies) == 3
     assert task.per_context(task.validation) == [task.validation.as_new_markets(proxies)]
-    torch.testing.assert_close(scores_of_proxies(seed=0), scores_of_proxies(seed=1), atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(scores_of_proxies(shift=0), scores_of_proxies(shift=1), atol=1e-3, rtol=1e-3)
 
 
 def test_hiding_the_past_of_every_market_is_refused():
     chain_log().write_csv("log.csv")
-    with pytest.raises(UserError, match="Name some of the markets in task.targets"):
+    with pytest.raises(UserError, match="Name some of the markets"):
         job_of(*CHAINS, "task.own_history=false")
 
 
