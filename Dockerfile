@@ -21,7 +21,7 @@ WORKDIR /opt/good-dist
 COPY pyproject.toml constraints.txt ./
 RUN mkdir --parents good_dist sharding/good_sharding \
     && touch README.md good_dist/__init__.py sharding/good_sharding/__init__.py \
-    && pip install --no-cache-dir --constraint constraints.txt '.[deepspeed,features,journey,sweep,wandb]'
+    && pip install --no-cache-dir --constraint constraints.txt '.[deepspeed,features,journey,serve,sweep,wandb]'
 
 COPY . .
 RUN pip install --no-cache-dir --no-deps --force-reinstall .

@@ -20,5 +20,5 @@ setup: .venv/.installed  ## Create .venv, with every extra and the test tools
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable '.[deepspeed,features,journey,sweep,wandb,dev]'
+	$(BIN)/pip install --constraint constraints.txt --editable '.[deepspeed,features,journey,serve,sweep,wandb,dev]'
 	touch $@

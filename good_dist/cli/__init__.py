@@ -27,6 +27,7 @@ COMMANDS = [
     evaluation_commands.dashboard,
     serving_commands.score,
     serving_commands.recommend,
+    serving_commands.serve,
     serving_commands.export,
 ]
 

@@ -1,5 +1,6 @@
-"""The commands that use a finished run or an export: score, recommend and export."""
+"""The commands that use a finished run or an export: score, recommend, serve and export."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -134,6 +135,26 @@ def recommend(
 
 @click.command()
 @options.run
+@click.option("--host", default="127.0.0.1", show_default=True, help="Any but loopback needs a token.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 picks one.")
+@_rules_option
+def serve(run: Path, host: str, port: int, rules: Path | None) -> None:
+    """Answer /recommend, /complete and /score over HTTP. RUN may be an export.
+
+    It takes up a new export in the same folder, and new rules, while it runs. If the variable GOOD_DIST_TOKEN
+    is set, requests need the header "Authorization: Bearer TOKEN".
+    """
+    from good_dist.serving.server.access import TOKEN_VARIABLE
+    from good_dist.serving.server.app import run_server
+
+    def announce(forecast: "Forecast", url: str) -> None:
+        click.echo(plain(f"Serving {run}{_period_remark(forecast)}, at {url}/docs"), err=True)
+
+    run_server(run, rules, host, port, os.environ.get(TOKEN_VARIABLE) or None, announce)
+
+
+@click.command()
+@options.run
 @click.option("--out", type=options.NEW_FOLDER, required=True, help="The folder to make.")
 @options.overrides
 def export(run: Path, out: Path, overrides: tuple[str, ...]) -> None:
@@ -252,8 +273,11 @@ def _print_lists(answer: "Answer", forecast: "Forecast", top: int) -> None:
 
 def _say_written(out: Path, forecast: "Forecast") -> None:
     """Confirm the output on the standard error, as `out` may be the standard output."""
-    period = f", a forecast for {forecast.period}" if forecast.period else ""
-    click.echo(plain(f"Wrote {out}{period}."), err=True)
+    click.echo(plain(f"Wrote {out}{_period_remark(forecast)}."), err=True)
+
+
+def _period_remark(forecast: "Forecast") -> str:
+    return f", a forecast for {forecast.period}" if forecast.period else ""
 
 
 def _say_assumed_volumes(forecast: "Forecast", contexts: list[str]) -> None:

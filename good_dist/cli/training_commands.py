@@ -21,25 +21,10 @@ def train(config: str | None, overrides: tuple[str, ...]) -> None:
     \b
       good-dist train data.source=sales.csv 'task.targets=[north]' run.dir=runs/north
     """
-    from good_dist.jobs.preparation import prepare_job
-    from good_dist.reporting import terminal
-    from good_dist.reporting.console import make_console
     from good_dist.runs.folder import load_job_config
+    from good_dist.training.launching import launch
 
-    with stage(PREPARING):
-        job = prepare_job(load_job_config(config, overrides))
-    console = make_console()
-    terminal.print_dataset(console, job.dataset)
-    terminal.print_job(console, job)
-
-    # Importing torch takes seconds, so bad input is refused before it.
-    from good_dist.distributed.rendezvous import join_world
-    from good_dist.training.driver import run_job
-
-    needs_group = job.config.train.engine == "deepspeed"  # even on one rank
-    with join_world(job.config.run.timeout, needs_group=needs_group) as world:
-        status = run_job(job, world, console)
-    terminal.print_advice(console, job.dataset)
+    status = launch(load_job_config(config, overrides)).status
     if status:
         sys.exit(status)
 

@@ -41,6 +41,8 @@ class ColumnSpec:
     """Whether to return every other column that has a name too, under that name."""
     forbids_other_columns: bool = False
     """Whether to refuse a table that has any other column."""
+    only_checks_header: bool = False
+    """Whether to read few rows or none, as the table may not fit in memory."""
     way_out: Callable[[str, Sequence[str]], str] = lambda role, header: ""
     """What an error tells users to do if a role is not among the names of a header."""
     on_header: Callable[[Sequence[str]], object] = lambda header: None

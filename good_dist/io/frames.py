@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from good_dist.io.columns import ColumnSpec
+from good_dist.io.tables import tidy_column
 
 
 def is_frame(value: object) -> bool:
@@ -38,7 +39,7 @@ def as_text(values: Any) -> pl.Series:
     elif type(values).__module__.startswith("pyarrow") and isinstance(values, Iterable):
         values = pl.Series(values)
     if isinstance(values, pl.Series):
-        return (values.fill_nan(None) if values.dtype.is_float() else values).cast(pl.String)
+        return tidy_column(values.alias("id"))
     if isinstance(values, str) or not isinstance(values, Iterable):
         values = [values]
     return pl.Series([None if value is None else str(value) for value in values], dtype=pl.String)

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -38,7 +39,7 @@ def check_replaceable(path: Path, columns: ColumnSpec = RESULT_COLUMNS) -> None:
         raise UserError(f"{path.suffix} files are not written. Write to .xlsx, .csv or .parquet.")
     if path.is_file() and path.stat().st_size:
         try:
-            read_one_version(path, lambda file: read_table(file, columns))
+            read_one_version(path, lambda file: read_table(file, replace(columns, only_checks_header=True)))
         except UserError:
             raise UserError(
                 f"{path} holds something other than earlier results. Give another file."

@@ -8,6 +8,7 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -90,7 +91,11 @@ def _read_file(stream: BinaryIO, file: File, spec: ColumnSpec, choices: Choices)
     if file.suffix in WORKBOOKS:
         return _tidy(read_workbook(stream, file, spec), constants, spec)
     if file.suffix in PARQUET:
-        return _tidy(_select(pl.scan_parquet(stream.read()), file, spec), constants, spec)
+        if spec.only_checks_header:
+            scan = pl.LazyFrame(schema=pl.read_parquet_schema(stream))
+        else:
+            scan = pl.scan_parquet(stream.read())
+        return _tidy(_select(scan, file, spec), constants, spec)
     with decode(stream, spec, choices) as text:
         if file.suffix in (*JSON_LINES, ".json"):
             content = text.read().lstrip().encode()
@@ -118,8 +123,8 @@ def _select(table: pl.LazyFrame, file: File, spec: ColumnSpec) -> Iterator[pl.Da
 def _tidy(chunks: Iterable[pl.DataFrame], constants: Mapping[str, str], spec: ColumnSpec) -> pl.DataFrame:
     """The chunks in the form that `read_table` returns, with the `constants` for columns that they lack."""
     tidy = []
-    for chunk in chunks:
-        chunk = chunk.with_columns(_tidy_column(column) for column in chunk.drop(FILE, LINE, strict=False))
+    for chunk in islice(chunks, 1 if spec.only_checks_header else None):
+        chunk = chunk.with_columns(tidy_column(column) for column in chunk.drop(FILE, LINE, strict=False))
         if not spec.keeps_blank_rows:
             chunk = chunk.filter(pl.any_horizontal(pl.exclude(FILE, LINE).is_not_null()))
         chunk = chunk.with_columns(
@@ -130,7 +135,7 @@ def _tidy(chunks: Iterable[pl.DataFrame], constants: Mapping[str, str], spec: Co
     return pl.concat(tidy, how="diagonal_relaxed")
 
 
-def _tidy_column(column: pl.Series) -> pl.Series:
+def tidy_column(column: pl.Series) -> pl.Series:
     """The column as trimmed, normalised text, so that 123 in one file joins "123" in another."""
     if column.name == "time" and isinstance(column.dtype, pl.Datetime):
         return column.dt.replace_time_zone(None)

@@ -31,6 +31,12 @@ class Carts(NamedTuple):
         """The number of products [C] in each cart."""
         return self.cart_index.bincount(minlength=self.cart_count)
 
+    def select(self, is_kept: Tensor) -> "Carts":
+        """The carts for which the mask [C] is true, numbered anew."""
+        lines = is_kept[self.cart_index]
+        numbers = is_kept.cumsum(0) - 1
+        return Carts(numbers[self.cart_index[lines]], self.node_ids[lines], int(is_kept.sum()))
+
 
 def score_carts(
     scorer: Scorer,

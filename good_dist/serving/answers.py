@@ -4,6 +4,7 @@ Ids are looked up once for a request, and named once for a batch. Each target wo
 """
 
 import warnings
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -14,16 +15,22 @@ from torch import Tensor
 
 from good_dist.io.frames import as_text
 from good_dist.retrieval.carts import Carts
+from good_dist.serving.cold_start import Basis
 from good_dist.serving.questions import Answer, Indices, Questions
 from good_dist.serving.requests import Contexts, ListOptions, find_node_ids, questions_of
-from good_dist.serving.result_columns import DETAILS, detail_columns, label_columns, list_columns, to_frame
-from good_dist.serving.target_model import TargetModel
+from good_dist.serving.result_columns import (
+    DETAILS,
+    UNKNOWN,
+    addition_columns,
+    partner_columns,
+    score_columns,
+)
 from good_dist.serving.target_models import TargetModels
 from good_sharding.errors import UserError, listing
 
 ROWS_PER_BATCH = 2**16  # of an answer. It bounds the memory
 PAIRS_PER_BATCH = 2**18
-UNKNOWN = -1  # in place of a node id
+BASIS_LABELS = pl.Series([basis.label for basis in Basis])
 
 
 def score_pairs(
@@ -37,27 +44,17 @@ def score_pairs(
     node_ids = _to_indices(find_node_ids(pl.concat([src, dst]), targets.products)).reshape(2, -1)
 
     def ask(index: int, rows: Indices) -> pl.DataFrame:
-        target = targets.at(index)
-        pairs = torch.from_numpy(node_ids[:, rows]).to(targets.device)
-        src_ids, dst_ids = pairs.clamp(min=0)
-        scores = target.scorer.score_pairs(src_ids, dst_ids)
-        columns = {"score": target.scorer.probabilities(scores)}
-        if details:
-            columns |= detail_columns(target, scores, src_ids, dst_ids)
-        is_known = (pairs != UNKNOWN).all(0)
-        columns = {name: values.where(is_known, torch.nan) for name, values in columns.items()}
-        return to_frame(columns | {"question": torch.arange(len(rows))})
+        pairs = _to_tensor(node_ids[:, rows], targets)
+        return score_columns(targets[targets.contexts[index]], pairs, details).to_frame()
 
     names = ["src", "dst", "score", *(DETAILS if details else ()), *_context_column(questions)]
-    label = partial(label_columns, names=names, of_rows={"src": src, "dst": dst}, targets=targets)
+    label = partial(_label, names=names, of_rows={"src": src, "dst": dst}, targets=targets)
     return Answer(questions, "Scoring pairs", PAIRS_PER_BATCH, ask, label)
 
 
 def list_partners(targets: TargetModels, items: pl.Series, context: Contexts, options: ListOptions) -> Answer:
     """The answer of `Forecast.recommend`."""
     options.check(targets.has_rates)
-    top = min(options.top, len(targets.products) - 1)
-    by_affinity = targets.has_rates and options.by != "baskets"
     questions = questions_of(context, targets, len(items), "items")
     found = _find_subjects(items, targets, options)
     node_ids = _to_indices(found)
@@ -65,31 +62,19 @@ def list_partners(targets: TargetModels, items: pl.Series, context: Contexts, op
     questions = questions.filter(is_answered & _is_first_mention(items, questions))
 
     def ask(index: int, rows: Indices) -> pl.DataFrame:
-        target = targets.at(index)
-        rules = options.rules.in_market(targets.contexts[index])
-        queries = torch.from_numpy(node_ids[rows]).to(targets.device)
-        is_known = queries != UNKNOWN
-        best = target.top_partners(queries[is_known], top, rules, by_affinity)
-        if not is_known.all():
-            best = best.filled_with(target.best_sellers(top, rules), is_known)
-        if not rules and (is_empty := best.scores.isneginf().all(1)).any():
-            without_list = listing(items.gather(rows[is_empty.cpu().numpy()]))
-            warnings.warn(f"No list for {without_list}: the target links no such type.", stacklevel=1)
-
-        columns = list_columns(best)
-        src = queries[columns["question"]]
-        if options.details:
-            columns |= detail_columns(target, columns["model_score"], src, columns["dst_id"])
-        if not options.reasons:
-            return to_frame(columns)
-        (row,) = (src != UNKNOWN).nonzero(as_tuple=True)
-        return _with_reasons(columns, target, src[row], row)
+        queries = _to_tensor(node_ids[rows], targets)
+        lists = partner_columns(targets, targets.contexts[index], queries, options).to_frame()
+        without_list = np.delete(rows, lists["question"].to_numpy())
+        if len(without_list) and not options.rules:
+            message = f"No list for {listing(items.gather(without_list))}: the target links no such type."
+            warnings.warn(message, stacklevel=1)
+        return lists
 
     names = ["src", "dst", "rank", "score", "src_name", "dst_name"]
     names += _optional_columns(targets, questions, options)
     of_rows = {"src": items, "src_name": targets.products.table["name"].gather(found)}
-    label = partial(label_columns, names=names, of_rows=of_rows, targets=targets)
-    return Answer(questions, "Listing partners", max(ROWS_PER_BATCH // top, 1), ask, label)
+    label = partial(_label, names=names, of_rows=of_rows, targets=targets)
+    return Answer(questions, "Listing partners", max(ROWS_PER_BATCH // options.top, 1), ask, label)
 
 
 def complete_carts(
@@ -97,30 +82,19 @@ def complete_carts(
 ) -> Answer:
     """The answer of `Forecast.complete`, for a table of each `basket` and the list of its `items`."""
     options.check(targets.has_rates)
-    top = min(options.top, len(targets.products) - 1)
     questions = questions_of(context, targets, len(baskets), "baskets")
     contents = _incidence(baskets["items"], targets, options)
     has_known = np.diff(contents.indptr) > 0
     questions = questions.filter(has_known | options.fill_unknown)
 
     def ask(index: int, rows: Indices) -> pl.DataFrame:
-        target = targets.at(index)
-        rules = options.rules.in_market(targets.contexts[index])
-        is_known = has_known[rows]
-        cart_index, node_ids = _lines(contents, rows[is_known], targets.device)
-        best = target.top_additions(Carts(cart_index, node_ids, int(is_known.sum())), top, rules)
-        if not is_known.all():
-            best = best.filled_with(target.best_sellers(top, rules), torch.from_numpy(is_known))
-
-        columns = list_columns(best)
-        if not options.reasons:
-            return to_frame(columns)
-        row, src = _lines(contents, rows[columns["question"].cpu().numpy()], targets.device)
-        return _with_reasons(columns, target, src, row)
+        cart_index, node_ids = contents[rows].nonzero()
+        carts = Carts(_to_tensor(cart_index, targets), _to_tensor(node_ids, targets), len(rows))
+        return addition_columns(targets, targets.contexts[index], carts, options).to_frame()
 
     names = ["basket", "dst", "rank", "score", "dst_name", *_optional_columns(targets, questions, options)]
-    label = partial(label_columns, names=names, of_rows={"basket": baskets["basket"]}, targets=targets)
-    return Answer(questions, "Completing baskets", max(ROWS_PER_BATCH // top, 1), ask, label)
+    label = partial(_label, names=names, of_rows={"basket": baskets["basket"]}, targets=targets)
+    return Answer(questions, "Completing baskets", max(ROWS_PER_BATCH // options.top, 1), ask, label)
 
 
 def group_baskets(lines: pl.DataFrame, context: Contexts) -> tuple[pl.DataFrame, Contexts]:
@@ -165,16 +139,30 @@ def _incidence(items: pl.Series, targets: TargetModels, options: ListOptions) ->
     return scipy.sparse.csr_array((np.ones(is_known.sum(), bool), lines), shape)
 
 
-def _lines(contents: scipy.sparse.csr_array, rows: Indices, device: torch.device) -> tuple[Tensor, Tensor]:
-    """For each product of the baskets at `rows`, its basket's index into `rows`, and its node id."""
-    index, node_ids = contents[rows].nonzero()
-    return torch.from_numpy(index).to(device, torch.int64), torch.from_numpy(node_ids).to(device, torch.int64)
+def _to_tensor(indices: Indices, targets: TargetModels) -> Tensor:
+    return torch.from_numpy(indices).to(targets.device, torch.int64)
 
 
-def _with_reasons(columns: dict[str, Tensor], target: TargetModel, src: Tensor, row: Tensor) -> pl.DataFrame:
-    """The table of lists, with the `reasons` of each row's partner and the products src[i] of row[i]."""
-    reasons = target.scorer.reasons(src, columns["dst_id"][row], row, len(columns["dst_id"]))
-    return to_frame(columns).with_columns(reasons=reasons)
+def _label(
+    table: pl.DataFrame, names: Sequence[str], of_rows: Mapping[str, pl.Series], targets: TargetModels
+) -> pl.DataFrame:
+    """The columns with these names, from those of an `Answer`'s table and those `of_rows` of its request."""
+    products = targets.products.table
+    lookups = {
+        "dst": (products["item"], "dst_id"),
+        "dst_name": (products["name"], "dst_id"),
+        "basis": (BASIS_LABELS, "basis"),
+        "context": (targets.names, "target"),
+    }
+    lookups |= {name: (values, "row") for name, values in of_rows.items()}
+
+    def column(name: str) -> pl.Series:
+        if name not in lookups:
+            return table[name]
+        values, index = lookups[name]
+        return values.gather(table[index]).alias(name)
+
+    return pl.DataFrame([column(name) for name in names])
 
 
 def _optional_columns(targets: TargetModels, questions: Questions, options: ListOptions) -> list[str]:

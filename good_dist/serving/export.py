@@ -1,6 +1,8 @@
 """Saves and loads exports. An export is a forecast in safetensors, Parquet and JSON, so it holds no code."""
 
 import os
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -44,12 +46,17 @@ def load_forecast(path: str | os.PathLike[str], device: torch.device | str | Non
 
     If the export is replaced while it is read, the result is all of the old version or all of the new.
     """
-    read = partial(_read_export, device=_usable_device(device))
-    for folder in (Path(path), RunFolder(Path(path)).forecast):
-        if (forecast := read_one_version(folder, read)) is not None:
+    forecast = read_export(Path(path), partial(_load_export, device=_usable_device(device)))
+    return replace(forecast, run=Path(path).absolute()) if RUN.holds(Path(path)) else forecast
+
+
+def read_export(path: Path, read: Callable[[Path], Forecast]) -> Forecast:
+    """Call `read` on the folder of an export, or of that in a run, until no writer has replaced it."""
+    for folder in (path, RunFolder(path).forecast):
+        if forecast := read_one_version(folder, lambda found: read(found) if EXPORT.holds(found) else None):
             return forecast
-    if RUN.holds(Path(path)):
-        RUN.read(Path(path))  # a newer run may keep its forecast elsewhere
+    if RUN.holds(path):
+        RUN.read(path)  # a newer run may keep its forecast elsewhere
     raise UserError(f"{path} is neither a finished run nor an export.")
 
 
@@ -63,9 +70,7 @@ def _usable_device(device: torch.device | str | None) -> torch.device:
         raise UserError(f'The device "{device}" cannot be used: {reason} Try device="cpu".') from None
 
 
-def _read_export(folder: Path, device: torch.device) -> Forecast | None:
-    if not EXPORT.holds(folder):
-        return None
+def _load_export(folder: Path, device: torch.device) -> Forecast:
     manifest = EXPORT.read(folder)
     model = model_of_export(manifest)
     if model not in MODELS:

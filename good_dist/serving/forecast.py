@@ -1,14 +1,18 @@
 """The Python API of a trained model: scores and recommendations for next season, under the user's ids."""
 
+import json
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from good_dist.io.columns import ColumnSpec
 from good_dist.io.frames import as_text, is_frame, read_frame
+from good_dist.runs.folder import RunFolder
 from good_dist.serving import answers
 from good_dist.serving.contexts import find_target
 from good_dist.serving.requests import (
@@ -49,6 +53,12 @@ class Forecast:
     targets: TargetModels  # by context
     model: str  # the `model.name` whose family loads it
     period: Period | None = None  # the season that is forecast, unless the targets have no seasons
+    run: Path | None = None  # the folder of the run that it was loaded from, unless that was a bare export
+
+    @cached_property
+    def summary(self) -> dict[str, Any] | None:
+        """How the run did, as in its summary.json: the `verdict`, and the metrics. An export has none."""
+        return json.loads(RunFolder(self.run).summary.read_bytes()) if self.run else None
 
     @property
     def products(self) -> Products:

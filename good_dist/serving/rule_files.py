@@ -32,13 +32,13 @@ def read_rules(source: RuleSource, targets: TargetModels) -> Rules:
     if source is None or isinstance(source, Rules):
         return source or Rules()
     if isinstance(source, Mapping):
-        return _Reader(targets, Path()).read(source, "rules")
+        return _Reader(targets, Path(), files=[]).read(source, "rules")
     file = Path(source)
     with file.open("rb") as stream:
         values = parse_yaml(stream.read(MAX_CHARACTERS + 1), str(file)) or {}
     if not isinstance(values, dict):
         raise UserError(f"{file} must hold rules such as `never_same: category`.")
-    return _Reader(targets, file.parent).read(values, str(file))
+    return _Reader(targets, file.parent, files=[file]).read(values, str(file))
 
 
 def read_stock(stock: Any, targets: TargetModels) -> Rules:
@@ -72,6 +72,7 @@ class _Reader:
 
     targets: TargetModels
     folder: Path
+    files: list[Path]  # that have been read
 
     def read(self, values: Mapping[str, Any], source_name: str) -> Rules:
         for key in values:
@@ -93,11 +94,14 @@ class _Reader:
                 ) from None
             except UserError as error:
                 raise UserError(f"{source_name}: {key}: {error}") from None
-        return Rules(rules)
+        return Rules(rules, self.files)
 
     def stock(self, stock: Any) -> Sequence[Rule]:
         if isinstance(stock, str | os.PathLike):
-            stock = read_table(str(stock) if "://" in str(stock) else self.folder / stock, STOCK_COLUMNS)
+            is_url = "://" in str(stock)
+            if not is_url:
+                self.files.append(self.folder / stock)
+            stock = read_table(str(stock) if is_url else self.files[-1], STOCK_COLUMNS)
         return [_stock_rule(stock, self.targets)]
 
     def exclude(self, products: Names | dict[str, Names]) -> Sequence[Rule]:

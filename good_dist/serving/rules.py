@@ -6,6 +6,7 @@ To add a rule, subclass `Rule`, and give it a key in `RULES`, in `rule_files.py`
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -133,12 +134,13 @@ class Rules:
     """All of a shop's rules, in the order in which they apply."""
 
     rules: Sequence[Rule] = ()
+    files: Sequence[Path] = ()  # that they were read from, which a server watches
 
     def __bool__(self) -> bool:
         return bool(self.rules)
 
     def __add__(self, other: "Rules") -> "Rules":
-        return Rules([*self.rules, *other.rules])
+        return Rules([*self.rules, *other.rules], [*self.files, *other.files])
 
     def in_market(self, context: str) -> "Rules":
         """The rules as they apply to one target."""
@@ -150,10 +152,15 @@ class Rules:
             rule.forbid(scores, subjects)
         return scores
 
-    def top_k(self, keys: Tensor, subjects: Carts, top: int, are_logs: bool) -> tuple[Tensor, Tensor]:
-        """Return each list's node ids [Q, top] by its keys [Q, N], and which of those ranks are filled."""
+    def reorder(self, keys: Tensor, subjects: Carts, are_logs: bool) -> Tensor:
+        """Return the keys [Q, N] that order the lists under the rules."""
         for rule in self.rules:
             keys = rule.reorder(keys, subjects, are_logs)
+        return keys
+
+    def top_k(self, keys: Tensor, subjects: Carts, top: int, are_logs: bool) -> tuple[Tensor, Tensor]:
+        """Return each list's node ids [Q, top] by its keys [Q, N], and which of those ranks are filled."""
+        keys = self.reorder(keys, subjects, are_logs)
         quotas = [rule for rule in self.rules if rule.has_quota]
         if quotas:
             return _top_k_within_quotas(keys, top, quotas, CANDIDATES_PER_RANK * top)

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import cast
 
 import torch
 from torch import Tensor
 
+from good_dist.retrieval.cart_candidates import TwoStageCartScorer, candidate_count, score_cart_candidates
 from good_dist.retrieval.carts import Carts, score_carts
 from good_dist.retrieval.demand import UNRANKED
 from good_dist.retrieval.exportable import ExportableScorer
@@ -122,13 +124,52 @@ class TargetModel:
         return node_ids, is_filled
 
     def _complete(self, carts: Carts, top: int, rules: Rules) -> TopK:
-        """Complete a batch of carts, each from those of its products that have its strongest basis."""
+        """Complete a batch of carts, from candidates where those can fill the list."""
+        count = candidate_count(self._nodes, top)
+        if not (count and self.scorer.demand and self._scores_cart_candidates):
+            return self._complete_exactly(carts, top, rules)
+        best = self._complete_from_candidates(carts, top, rules, count)
+        is_unserved = (best.basis >= Basis.CATEGORY) | best.scores[:, -1].isneginf()
+        if is_unserved.any():
+            exact = self._complete_exactly(carts.select(is_unserved), top, rules)
+            for values, exact_values in zip(best, exact, strict=True):
+                values[is_unserved] = exact_values
+        return best
+
+    @cached_property
+    def _scores_cart_candidates(self) -> bool:
+        return isinstance(self.scorer, TwoStageCartScorer)
+
+    def _strongest_lines(self, carts: Carts) -> tuple[Carts, Tensor]:
+        """The carts with only those products that have their strongest basis, and that basis [C]."""
         line_basis = self._basis(carts.node_ids)
         basis = line_basis.new_full((carts.cart_count,), max(Basis))
         basis.scatter_reduce_(0, carts.cart_index, line_basis, "amin")
         is_read = line_basis == basis[carts.cart_index]
-        read = Carts(carts.cart_index[is_read], carts.node_ids[is_read], carts.cart_count)
+        return Carts(carts.cart_index[is_read], carts.node_ids[is_read], carts.cart_count), basis
 
+    def _complete_from_candidates(self, carts: Carts, top: int, rules: Rules, count: int) -> TopK:
+        scorer = cast(TwoStageCartScorer, self.scorer)
+        assert self.scorer.demand is not None
+
+        def restrict(scores: Tensor) -> Tensor:
+            scores[carts.cart_index, carts.node_ids] = -torch.inf
+            return rules.reorder(self._demote(rules.forbid(scores, carts)), carts, are_logs=True)
+
+        read, basis = self._strongest_lines(carts)
+        candidates = score_cart_candidates(
+            scorer, self.scorer.demand, read, self.constraints, restrict, count
+        )
+        keys = candidates.scores.new_full((carts.cart_count, self._nodes), -torch.inf)
+        keys.scatter_(1, candidates.node_ids, candidates.scores)
+        node_ids, is_filled = rules.top_k(self._demote(keys), carts, top, are_logs=True)
+        sorted_ids, positions = candidates.node_ids.sort()
+        positions = positions.gather(1, torch.searchsorted(sorted_ids, node_ids).clamp(max=count - 1))
+        scores = candidates.scores.gather(1, positions).where(is_filled, -torch.inf)
+        return TopK(node_ids, scores, candidates.probabilities.gather(1, positions), basis)
+
+    def _complete_exactly(self, carts: Carts, top: int, rules: Rules) -> TopK:
+        read, basis = self._strongest_lines(carts)
         scores = score_carts(self.scorer, read, self.constraints)
         scores[carts.cart_index, carts.node_ids] = -torch.inf
         # These come before the rules, so that a product's score does not depend on the stock.

@@ -1,11 +1,12 @@
 """The models of a forecast's targets, each of which is made when a request first needs it."""
 
-from collections import OrderedDict
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 import polars as pl
 import torch
+from cachetools import LRUCache
 from torch import Tensor
 
 from good_dist.retrieval.exportable import TargetScorers
@@ -18,6 +19,8 @@ from good_sharding.products import Products
 KEPT_NODES = 2**20
 MIN_KEPT = 2
 MAX_KEPT = 128
+
+_KEPT_LOCK = threading.Lock()  # a server asks from several threads
 
 
 class TargetModels(Mapping[str, TargetModel]):
@@ -37,7 +40,7 @@ class TargetModels(Mapping[str, TargetModel]):
         self.capacity = min(max(KEPT_NODES // len(products), MIN_KEPT), MAX_KEPT)
         self._types = torch.from_numpy(products.type_ids).to(self.device)
         self._categories = torch.from_numpy(products.category_ids).to(self.device)
-        self._kept: OrderedDict[str, TargetModel] = OrderedDict()
+        self._kept: LRUCache[str, TargetModel] = LRUCache(self.capacity)
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -49,15 +52,13 @@ class TargetModels(Mapping[str, TargetModel]):
         return context in self.indices
 
     def __getitem__(self, context: str) -> TargetModel:
-        model = self._kept.pop(context, None) or self._make(self.indices[context])
-        self._kept[context] = model
-        if len(self._kept) > self.capacity:
-            self._kept.popitem(last=False)
+        with _KEPT_LOCK:
+            model = self._kept.get(context)
+        if model is None:
+            model = self._make(self.indices[context])
+            with _KEPT_LOCK:
+                self._kept[context] = model
         return model
-
-    def at(self, index: int) -> TargetModel:
-        """The model of the target with this index into `contexts`."""
-        return self[self.contexts[index]]
 
     @cached_property
     def has_rates(self) -> bool:

@@ -1,0 +1,1 @@
+"""The HTTP server of `good-dist serve`, which needs the `serve` extra."""
