@@ -414,7 +414,7 @@ class EvaluationConfig(Section):
     max_queries: PositiveInt = 2000
     """Ranking metrics use a fixed sample of this many queries per target. Over four markets share them."""
     max_markets: PositiveInt | None = None
-    """The test uses a fixed sample of this many markets. By default it follows the data's size."""
+    """Compute every metric for a fixed sample of this many markets. By default, dear metrics take fewer."""
     top: PositiveInt = 20
     """The cut-off of NDCG and recall."""
 

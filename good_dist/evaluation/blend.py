@@ -18,10 +18,10 @@ POOLED_DECAY = 0.5
 OWN_DECAY = 0.75
 
 # The own counts weigh MAX_TRUST · n / (n + HALF_TRUST_BASKETS), where n is the number of their baskets.
-MAX_TRUST = 0.8
-HALF_TRUST_BASKETS = 5
+MAX_TRUST = 0.6
+HALF_TRUST_BASKETS = 10
 
-CHANCE_SHARE = 0.3  # of a rate, which is what the two products' degrees alone would give
+CHANCE_SHARE = 0.6  # of a rate, which is what the two products' degrees alone would give
 MIN_DEGREE = 1e-3  # of a product that never sold, as a share of the mean, so that all scores are finite
 
 

@@ -8,7 +8,7 @@ knowledge-graph papers ranks every held-out link.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, zip_longest
+from itertools import chain
 
 from good_dist.evaluation.baselines import FEW_TARGETS, has_many_markets
 from good_dist.evaluation.metrics import Cost
@@ -28,7 +28,7 @@ SELECTION_QUERIES = 512  # a ranking metric that picks the best step uses no mor
 SELECTION_MARKETS = 16  # the same markets make up a validation split that a test follows
 EARLIER_SPLIT_SHARE = 1 / 4  # of the budgets, for that split
 
-# A market's scorer costs a pass over the catalogue, so by default their number follows the size of the data.
+# A market's scorer costs a pass over the catalogue, so their number follows the size of the data.
 MIN_MARKET_LIMIT = 256
 PRODUCTS_PER_MARKET = 1000  # summed over all snapshots
 ORDINARY_MARKET_NODES = 2**14
@@ -83,8 +83,11 @@ class SplitBudgets:
         return self._unshared(budget) | {market: _share(budget, len(markets)) for market in markets}
 
     def for_metrics(self, is_final: bool) -> dict[str, Budget]:
-        """The budgets for all metrics. Only a run's final split tries to reach every market."""
-        if is_final:
+        """The budgets for all metrics. By default, only a run's final split tries to reach every market."""
+        if limit := self._job.config.evaluation.max_markets:
+            markets = self._sharing[:limit]
+            shares = {market: _share(self._full, len(markets)) for market in markets}
+        elif is_final:
             shares = self._share_out(self._full, self._sharing[: self._market_limit])
         else:
             smaller = _share(self._full, round(1 / EARLIER_SPLIT_SHARE))
@@ -118,9 +121,7 @@ class SplitBudgets:
 
     @cached_property
     def _market_limit(self) -> int:
-        """`evaluation.max_markets`, or else as many as cost about what the data does."""
-        if self._job.config.evaluation.max_markets:
-            return self._job.config.evaluation.max_markets
+        """As many markets as cost about what the data does."""
         dataset = self._job.dataset
         products = int(dataset.stats_column("products").sum())
         limit = max(products // PRODUCTS_PER_MARKET, MIN_MARKET_LIMIT)
@@ -128,17 +129,19 @@ class SplitBudgets:
 
 
 def _sampling_order(job: Job, markets: Sequence[str]) -> list[str]:
-    """The markets in a random order that depends on their names alone. Every other one is a proxy, if any is.
+    """The markets in a random order that depends on their names alone. Each sample is a start of this list.
 
-    Each sample is a start of this list, so it serves both the new targets and the established ones.
+    Proxies are spread evenly through it, and more densely than the others if many of the targets are new.
     """
-    proxies = set(chain.from_iterable(job.task.proxies.values()))
+    task = job.task
+    proxies = set(chain.from_iterable(task.proxies.values())).intersection(markets)
+    proxy_share = max(len(task.proxies) / len(task.targets), len(proxies) / len(markets))
     shuffled = sorted(markets, key=lambda market: keyed.key("markets", market))
-    in_turn = zip_longest(
-        (market for market in shuffled if market not in proxies),
-        (market for market in shuffled if market in proxies),
-    )
-    return [market for market in chain.from_iterable(in_turn) if market is not None]
+    positions = {}
+    for is_proxy, other_share in ((True, 1 - proxy_share), (False, proxy_share)):
+        group = (market for market in shuffled if (market in proxies) == is_proxy)
+        positions |= {market: (number + 0.5) * other_share for number, market in enumerate(group)}
+    return sorted(shuffled, key=positions.__getitem__)
 
 
 def _share(total: Budget, shares: int) -> Budget:

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from good_dist.evaluation.counts import FEW_SNAPSHOTS, load_counts, open_counts, snapshot_sizes
+from good_dist.evaluation.counts import FEW_SNAPSHOTS, open_counts, snapshot_sizes, weighted_sales
 from good_dist.nn.tiles import tile_size
 from good_dist.retrieval.interface import Scorer
 from good_sharding.snapshots import Dataset, Snapshot
@@ -25,7 +25,7 @@ class Popularity(Scorer):
     def __init__(self, dataset: Dataset, snapshots: Sequence[Snapshot], device: torch.device) -> None:
         sizes = snapshot_sizes(dataset, snapshots).clip(min=1)
         if len(snapshots) > FEW_SNAPSHOTS:
-            popularity = load_counts(dataset, snapshots, 1 / sizes).sales
+            popularity = weighted_sales(dataset, snapshots, 1 / sizes)
         else:
             shares = (dataset.sales(snapshot) / size for snapshot, size in zip(snapshots, sizes, strict=True))
             popularity = sum(shares, np.zeros(dataset.nodes))

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from good_sharding.pair_counts import PairCounts
 from good_sharding.snapshots import Dataset, Snapshot
-from good_sharding.sparse_rows import look_up, stack_rows
+from good_sharding.sparse_rows import look_up, sort_columns, stack_rows
 
 FEW_SNAPSHOTS = 100  # up to this many are left to the dataset, which looks each one up at every call
 MAX_KEPT_ENTRIES = 2**25  # of a whole matrix of counts: 256 MiB at most, and as a rule under half of that
@@ -68,57 +68,83 @@ class LoadedCounts(Counts):
 def load_counts(
     dataset: Dataset, snapshots: Sequence[Snapshot], weights: NDArray[np.float64]
 ) -> LoadedCounts:
-    """The sum of the counts of these snapshots, each times its weight."""
-    if dataset.has_baskets and dataset.stats_column("baskets", snapshots).any():
-        return _BasketCounts(dataset, snapshots, weights)
-    return _EdgeCounts(dataset, snapshots, weights)
+    """The sum of the counts of these snapshots, each times its weight.
+
+    Those of many snapshots serve many markets, so all their rows are computed at once, if they fit.
+    """
+    if not dataset.stats_column("baskets", snapshots).any():
+        return _load_edges(dataset, snapshots, weights)
+    counts = _BasketCounts(dataset, snapshots, weights)
+    if len(snapshots) <= FEW_SNAPSHOTS or counts.pairs.max_entries > MAX_KEPT_ENTRIES:
+        return counts
+    matrix = stack_rows(map(sort_columns, counts.pairs.row_blocks(np.arange(dataset.nodes))))
+    return _MatrixCounts(matrix, counts.sales, counts.degrees)
+
+
+def weighted_sales(
+    dataset: Dataset, snapshots: Sequence[Snapshot], weights: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """[N]: the sum of the sales of many snapshots, each times its weight."""
+    if not dataset.has_baskets:
+        return _load_edges(dataset, snapshots, weights).sales
+    baskets = dataset.baskets(snapshots)
+    return np.asarray(weights[baskets.snapshot_index] @ baskets.incidence)
 
 
 class _BasketCounts(LoadedCounts):
+    """Holds baskets, and derives the rows that are asked for."""
+
     def __init__(self, dataset: Dataset, snapshots: Sequence[Snapshot], weights: NDArray[np.float64]) -> None:
         baskets = dataset.baskets(snapshots)
-        self._incidence = baskets.incidence
-        self._basket_weights = weights[baskets.snapshot_index]
+        basket_weights = weights[baskets.snapshot_index]
         partners = baskets.pair_weights * (np.diff(baskets.incidence.indptr) - 1)
-        self.degrees = (self._basket_weights * partners) @ baskets.incidence
-        self._max_entries = 2 * int(dataset.stats_column("edges", snapshots).sum())
+        self._sales, self.degrees = np.stack([basket_weights, basket_weights * partners]) @ baskets.incidence
+        max_entries = 2 * int(dataset.stats_column("edges", snapshots).sum())
+        self.pairs = PairCounts(baskets.incidence, max_entries, basket_weights)
 
-    @cached_property
+    @property
     def sales(self) -> NDArray[np.float64]:
-        return np.asarray(self._basket_weights @ self._incidence)
+        return np.asarray(self._sales)
 
     def rows(self, node_ids: NDArray[Any]) -> csr_array:
-        return stack_rows(self._pairs.row_blocks(node_ids))
+        return stack_rows(self.pairs.row_blocks(node_ids))
 
     def weights(self, src: NDArray[Any], dst: NDArray[Any]) -> NDArray[np.float32]:
         order = np.argsort(src)
         weights = np.zeros(len(src), np.float32)
-        weights[order] = self._pairs.weights(src[order], dst[order])
+        weights[order] = self.pairs.weights(src[order], dst[order])
         return weights
 
-    @cached_property
-    def _pairs(self) -> PairCounts:
-        return PairCounts(self._incidence, self._max_entries, MAX_KEPT_ENTRIES, self._basket_weights)
 
+class _MatrixCounts(LoadedCounts):
+    """Holds the whole matrix [N, N], with ascending columns."""
 
-class _EdgeCounts(LoadedCounts):
-    def __init__(self, dataset: Dataset, snapshots: Sequence[Snapshot], weights: NDArray[np.float64]) -> None:
-        edges = dataset.edges(snapshots)
-        values = edges.weights * weights.astype(np.float32)[edges.snapshot_index]
-        adjacency = csr_array((values, (edges.src, edges.dst)), (dataset.nodes, dataset.nodes))
-        self._adjacency = adjacency + adjacency.T if dataset.metadata.directed else adjacency
-        self._adjacency.sort_indices()
-        self.degrees = self._adjacency.sum(1, dtype=np.float64)
+    def __init__(self, matrix: csr_array, sales: NDArray[np.float64], degrees: NDArray[np.float64]) -> None:
+        self._matrix = matrix
+        self._sales = sales
+        self.degrees = degrees
 
     @property
     def sales(self) -> NDArray[np.float64]:
-        return self.degrees
+        return self._sales
 
     def rows(self, node_ids: NDArray[Any]) -> csr_array:
-        return self._adjacency[node_ids]
+        return self._matrix[node_ids]
 
     def weights(self, src: NDArray[Any], dst: NDArray[Any]) -> NDArray[np.float32]:
-        return look_up(self._adjacency, src, dst)
+        return look_up(self._matrix, src, dst)
+
+
+def _load_edges(
+    dataset: Dataset, snapshots: Sequence[Snapshot], weights: NDArray[np.float64]
+) -> _MatrixCounts:
+    edges = dataset.edges(snapshots)
+    values = edges.weights * weights.astype(np.float32)[edges.snapshot_index]
+    matrix = csr_array((values, (edges.src, edges.dst)), (dataset.nodes, dataset.nodes))
+    if dataset.metadata.directed:
+        matrix = matrix + matrix.T
+    degrees = matrix.sum(1, dtype=np.float64)
+    return _MatrixCounts(sort_columns(matrix), degrees, degrees)
 
 
 def snapshot_sizes(dataset: Dataset, snapshots: Sequence[Snapshot]) -> NDArray[np.float64]:

@@ -126,9 +126,8 @@ class EvaluationSet:
     @cached_property
     def is_new_pair(self) -> Tensor:
         """[P]: which of `pairs` no context had linked before."""
-        earlier = self.season.earlier_trade(self.labels.context).counts
-        counts = earlier.weights(self.pairs.local_src.cpu().numpy(), self.pairs.local_dst.cpu().numpy())
-        return self._all_gather_mask(torch.from_numpy(counts == 0).to(self.book.world.device))
+        earlier = self.season.earlier_trade(self.labels.context)
+        return self._all_gather_mask(~earlier.is_linked(self.pairs.local_src, self.pairs.local_dst))
 
     @property
     def earlier_sales(self) -> Tensor:

@@ -2,23 +2,47 @@
 
 from functools import cached_property
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from good_dist.distributed.partition_book import PartitionBook
-from good_dist.evaluation.counts import Counts, open_counts
+from good_dist.evaluation.counts import FEW_SNAPSHOTS
 from good_dist.evaluation.linked_types import find_type_constraints
 from good_dist.retrieval.type_constraints import TypeConstraints
 from good_dist.tasks.job import Job
 from good_sharding.snapshots import TRAIN, WHOLE, Snapshot
 
+MAX_BITMAP_CELLS = 2**28  # local nodes times nodes, in 32 MiB
+
 
 class EarlierTrade:
-    """The sales and the pair counts of some snapshots that precede the held-out ones."""
+    """What some snapshots that precede the held-out ones sold and linked."""
 
-    def __init__(self, job: Job, snapshots: list[Snapshot], device: torch.device) -> None:
-        self.sales: Tensor = torch.from_numpy(job.dataset.total_sales(snapshots)).to(device)  # [N]
-        self.counts: Counts = open_counts(job.dataset, snapshots)
+    def __init__(self, job: Job, book: PartitionBook, snapshots: list[Snapshot]) -> None:
+        self._dataset = job.dataset
+        self._book = book
+        self._snapshots = snapshots
+        self.sales: Tensor = torch.from_numpy(job.dataset.total_sales(snapshots)).to(book.world.device)  # [N]
+
+    def is_linked(self, src: Tensor, dst: Tensor) -> Tensor:
+        """[P]: which pairs were linked. `src` are local nodes."""
+        columns = dst.cpu().numpy()
+        is_small = len(self._book.local_ids) * self._dataset.nodes <= MAX_BITMAP_CELLS
+        if len(self._snapshots) > FEW_SNAPSHOTS and is_small and len(src):
+            _, rows = self._book.find_local(src)
+            weights = self._bitmap[rows.cpu().numpy(), columns // 8] >> columns % 8 & 1
+        else:
+            weights = self._dataset.weights(self._snapshots, src.cpu().numpy(), columns)
+        return torch.from_numpy(weights != 0).to(src.device)
+
+    @cached_property
+    def _bitmap(self) -> NDArray[np.uint8]:
+        """[local nodes, N / 8]: a bit for each pair. Each market would otherwise take a pass over the log."""
+        blocks = self._dataset.row_blocks(self._snapshots, self._book.local_ids)
+        bits = [np.packbits(block.astype(bool).toarray(), axis=1, bitorder="little") for block in blocks]
+        return np.concatenate(bits)
 
 
 class HeldOutSeason:
@@ -60,7 +84,7 @@ class HeldOutSeason:
 
         if read_whole not in self._earlier_trade:
             snapshots = list(filter(was_shown, self.job.dataset.stats))
-            self._earlier_trade[read_whole] = EarlierTrade(self.job, snapshots, self.book.world.device)
+            self._earlier_trade[read_whole] = EarlierTrade(self.job, self.book, snapshots)
         return self._earlier_trade[read_whole]
 
     @cached_property

@@ -6,12 +6,11 @@ from itertools import islice
 from typing import Any, Literal, Self
 
 from good_dist.evaluation.baselines import baseline_title
-from good_dist.evaluation.metrics import metric_title
+from good_dist.evaluation.metrics import Cost, find_metric, metric_title
 from good_dist.tasks.windows import Task
 from good_sharding.errors import listing
 
 NAMED_LOSSES = 3
-NAMED_METRICS = 3
 NAMED_MARKETS = 5  # of those that a target leans on
 
 ProxyKind = Literal["openings", "established"]
@@ -50,18 +49,20 @@ class MarketSample:
         return max(self.evaluated.values())
 
     def __str__(self) -> str:
-        """Such as `Of the 900 markets with links, it took all for baskets@10; a sample of 64 for ...`."""
+        """Such as `baskets@10 for all 900 markets with links; cart@10 for 64; the other metrics for 8`."""
         by_count: dict[int, list[str]] = {}
-        for metric, count in self.evaluated.items():
-            by_count.setdefault(count, []).append(metric_title(metric))
-        groups = []
-        for count in sorted(by_count, reverse=True)[:NAMED_METRICS]:
-            markets = "all" if count == self.linked else f"a sample of {count:,}"
-            groups.append(f"{markets} for {listing(by_count[count], NAMED_METRICS)}")
-        return (
-            f"Of the {self.linked:,} markets with links, it took {'; '.join(groups)}. "
-            f"The median one has the lists of {self.queries:,} products."
-        )
+        for cost in Cost:
+            metrics = [metric for metric in self.evaluated if find_metric(metric).cost is cost]
+            if metrics:
+                count = max(self.evaluated[metric] for metric in metrics)
+                by_count.setdefault(count, []).extend(map(metric_title, metrics))
+        subjects = [listing(titles) for titles in by_count.values()]
+        subjects[-1] = "the other metrics" if len(subjects) > 1 else "every metric"
+        size, *smaller = by_count
+        markets = "all" if size == self.linked else f"a sample of {size:,} of the"
+        parts = [f"{subjects[0]} for {markets} {self.linked:,} markets with links"]
+        parts += [f"{subject} for {count:,}" for subject, count in zip(subjects[1:], smaller, strict=True)]
+        return f"{'; '.join(parts)}. The median market has the lists of {self.queries:,} products."
 
     def to_json(self) -> dict[str, Any]:
         """An entry under `markets` in summary.json."""

@@ -72,7 +72,7 @@ class Summary:
 
     def remarks(self) -> list[str]:
         """Sentences on which markets were sampled, which history was read, and which weights forecast."""
-        samples = [f"{split.name.capitalize()}: {split.sample}" for split in self.splits if split.sample]
+        samples = [f"The {split.name} has {split.sample}" for split in self.splits if split.sample]
         return [*samples, self._history_remark(), self._weights_remark()]
 
     def to_json(self) -> dict[str, Any]:

@@ -35,16 +35,12 @@ class PairCounts:
     the P products that were sold have a column in between, so that nothing costs as much as N.
 
     Once the rows that were asked for have cost as much as all of them would, all are computed and kept,
-    provided that `max_entries`, a bound on their number of entries, is at most `max_kept`. Any
-    `basket_weights` [baskets] multiply W.
+    provided that `max_entries`, a bound on their number of entries, is small enough. Any `basket_weights`
+    [baskets] multiply W.
     """
 
     def __init__(
-        self,
-        incidence: csr_array,
-        max_entries: int,
-        max_kept: int | None = None,
-        basket_weights: NDArray[Any] | None = None,
+        self, incidence: csr_array, max_entries: int, basket_weights: NDArray[Any] | None = None
     ) -> None:
         self._nodes = incidence.shape[1]
         products, columns = renumber(incidence.indices, self._nodes)
@@ -62,7 +58,7 @@ class PairCounts:
 
         self._whole: csr_array | None = None  # [P, N]
         self._whole_cost = int(self._row_sizes.sum())
-        self._may_keep_whole = min(max_entries, self._whole_cost) <= (max_kept or MAX_KEPT_ENTRIES)
+        self.max_entries = min(max_entries, self._whole_cost)
         self._cost_so_far = 0
 
     @property
@@ -86,7 +82,11 @@ class PairCounts:
         return np.asarray(look_up(self._whole, rows, dst) * is_sold)
 
     def _keep_whole_if_due(self) -> None:
-        if self._whole is None and self._may_keep_whole and self._cost_so_far > self._whole_cost:
+        if (
+            self._whole is None
+            and self.max_entries <= MAX_KEPT_ENTRIES
+            and self._cost_so_far > self._whole_cost
+        ):
             self._whole = stack_rows(map(sort_columns, self._blocks(self._products)))
 
     def _find_rows(self, node_ids: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.bool_]]:

@@ -15,6 +15,7 @@ from good_dist.evaluation.baselines import BaselineScorers
 from good_dist.evaluation.bootstrap import percentile_interval, resampled_market_means
 from good_dist.evaluation.budgets import SplitBudgets, full_budget
 from good_dist.evaluation.evaluator import Evaluator
+from good_dist.evaluation.held_out_season import HeldOutSeason
 from good_dist.evaluation.insights import Insights
 from good_dist.evaluation.metrics import Cost
 from good_dist.evaluation.summary import Summary
@@ -82,13 +83,31 @@ def printed(print_part, *parts):
     return console.export_text()
 
 
-def test_markets_share_the_budgets_and_fewer_have_the_dearer_metrics():
-    job = chain_job("evaluation.max_markets=24")
+def test_markets_share_the_budgets_and_fewer_have_the_dearer_metrics(monkeypatch):
+    monkeypatch.setattr("good_dist.evaluation.budgets.MIN_MARKET_LIMIT", 24)
+    job = chain_job()
     budgets = SplitBudgets(job, job.task.test).for_metrics(is_final=True).values()
     assert [budget.cost for budget in budgets] == [Cost.HIGH] * 8 + [Cost.MEDIUM] * 8 + [Cost.LOW] * 8
     assert sum(budget.queries for budget in budgets) == pytest.approx(2000, rel=0.01)
     assert sum(budget.links for budget in budgets if budget.cost is Cost.HIGH) == 250_000
     assert sum(budget.carts for budget in budgets if budget.cost > Cost.LOW) == 2000
+
+
+def test_max_markets_gives_that_many_every_metric_on_both_splits():
+    job = chain_job("evaluation.max_markets=20")
+    for window, is_final in ((job.task.validation, False), (job.task.test, True)):
+        budgets = SplitBudgets(job, window).for_metrics(is_final).values()
+        assert [(budget.cost, budget.queries) for budget in budgets] == [(Cost.HIGH, 100)] * 20
+
+
+def test_the_pairs_that_many_snapshots_linked_are_those_of_the_dataset():
+    job = chain_job(baskets=2)
+    season = HeldOutSeason(job, PartitionBook.alone(job.dataset.nodes, WORLD), 5)
+    earlier = [snapshot for snapshot in job.dataset.stats if snapshot.season < 5]
+    assert len(earlier) > counts.FEW_SNAPSHOTS
+    src, dst = torch.cartesian_prod(torch.arange(40), torch.arange(40)).T
+    expected = job.dataset.rows(earlier, NODE_IDS).toarray() > 0
+    assert season.earlier_trade("m00").is_linked(src, dst).tolist() == expected.flatten().tolist()
 
 
 def test_four_targets_among_many_markets_each_have_the_full_budget():
@@ -123,6 +142,9 @@ def test_the_verdict_resamples_markets_and_names_those_where_the_model_loses():
     losses = evaluation.summary.final_split.losses["baskets@10"]
     assert (losses.targets, losses.behind, sorted(losses.worst)) == (30, 2, ["m03", "m17"])
     assert "on baskets@10 in 2 of 30 targets" in str(verdict)
+
+    sampling = "The test has baskets@10, affinity@10, cart@10, NDCG@20, recall@20, MRR for all 30 markets"
+    assert f"{sampling} with links; the other metrics for 8." in evaluation.summary.remarks()[1]
 
     markets = evaluation.markets
     assert markets["context"].to_list() == MARKETS
@@ -220,10 +242,10 @@ def test_the_blend_of_a_market_posing_as_new_is_the_pooled_one():
     assert baselines.for_market(shared, window, "m07")["blend"] is shared["blend"]
 
 
-@pytest.mark.parametrize("source", ["log", "undirected", "directed"])
+@pytest.mark.parametrize("source", ["log", "chain", "undirected", "directed"])
 def test_loaded_counts_equal_the_stored_ones_before_and_after_all_rows_are_kept(source):
-    if source == "log":
-        dataset = chain_job(markets=MARKETS[:3]).dataset
+    if source in ("log", "chain"):
+        dataset = chain_job(markets=MARKETS[:3] if source == "log" else MARKETS).dataset
     else:
         random = np.random.default_rng(0)
         rows = [(*random.choice(40, 2, replace=False), f"c{n % 3}", n % 5, n % 4 + 1) for n in range(900)]
@@ -234,6 +256,7 @@ def test_loaded_counts_equal_the_stored_ones_before_and_after_all_rows_are_kept(
     loaded = counts.load_counts(dataset, snapshots, np.full(len(snapshots), 2.0))
     src, dst = np.random.default_rng(0).integers(40, size=(2, 300))
     assert loaded.sales == pytest.approx(2 * stored.sales)
+    assert counts.weighted_sales(dataset, snapshots, np.ones(len(snapshots))) == pytest.approx(stored.sales)
     assert loaded.degrees == pytest.approx(2 * stored.rows(NODE_IDS).sum(1))
     for _ in range(2):
         assert loaded.weights(src, dst) == pytest.approx(2 * stored.weights(src, dst))
