@@ -59,9 +59,9 @@ def score_cart_candidates(
     count: int,
 ) -> ScoredCandidates:
     """Score exactly each cart's `count` best nodes by its approximate scores [C, N], once restricted."""
-    approximate = restrict(_approximate(scorer, carts, constraints))
-    keys, candidates = approximate.topk(count, sorted=False)
     samples, weights = _sample_by_sales(demand.sales)
+    approximate = restrict(_approximate(scorer, carts, constraints, samples))
+    keys, candidates = approximate.topk(count, sorted=False)
     node_ids = torch.cat([candidates, samples.expand(carts.cart_count, -1)], dim=1)
     scores = _score_exactly(scorer, carts, constraints, node_ids)
     candidate_scores = scores[:, :count].where(keys > -torch.inf, -torch.inf)
@@ -74,13 +74,16 @@ def score_cart_candidates(
     return ScoredCandidates(candidates, candidate_scores, probabilities[:, :count])
 
 
-def _approximate(scorer: TwoStageCartScorer, carts: Carts, constraints: TypeConstraints) -> Tensor:
-    """[C, N]: the highest of the centred approximate scores with each product of the cart."""
+def _approximate(
+    scorer: TwoStageCartScorer, carts: Carts, constraints: TypeConstraints, samples: Tensor
+) -> Tensor:
+    """[C, N]: the best approximate score with a product of the cart, less its median with the samples."""
     nodes = len(constraints.types)
     best = torch.full((carts.cart_count, nodes), -torch.inf, device=carts.node_ids.device)
     for cart_index, queries in _line_batches(carts, nodes):
         scores = scorer.approximate_scores(queries)
-        scores = constraints.restrict(scores.sub_(scores.mean(1, keepdim=True)), queries)
+        scores -= scores[:, samples].median(1, keepdim=True).values
+        constraints.restrict(scores, queries)
         for cart, row in zip(cart_index.tolist(), scores, strict=True):
             best[cart].clamp_(min=row)
     best[carts.cart_index, carts.node_ids] = -torch.inf

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -10,6 +11,8 @@ from torch import Tensor
 UNRANKED = -1e9  # the score of a node that is no candidate: below all others, but above a forbidden -inf
 # A forecast of the baskets that two products share by chance is off by about this share of them.
 CHANCE_ERROR = 0.25
+DORMANT_SHARE = 0.01  # of a market's sales, which its dormant products have at most, all together
+DORMANT_PENALTY = 1000.0  # more than any affinity of such a product, which ranks it after the others
 
 
 class PairDetails(NamedTuple):
@@ -59,6 +62,18 @@ class Demand:
         """The log of the mean rate of all pairs. A score above it is commoner among links than others."""
         return math.log(self.total_degree / len(self.sales) ** 2)
 
+    @cached_property
+    def dormancy_penalties(self) -> Tensor:
+        """[N]: what a product loses in the order by affinity for being dormant, as a discontinued one is.
+
+        Those are the slowest sellers that are expected in less than one basket. Without the penalty they fill
+        each other's lists, as they share their past, and chance gives them next to nothing.
+        """
+        ascending = self.sales.sort().values
+        cumulative = ascending.cumsum(0)
+        slowest_active = ascending[torch.searchsorted(cumulative, DORMANT_SHARE * cumulative[-1])]
+        return DORMANT_PENALTY * (self.sales < slowest_active.clamp(max=1))
+
     def chance(self, src: Tensor, dst: Tensor) -> Tensor:
         """The rate e = degree(src) degree(dst) / total degree, for node ids that broadcast together."""
         return self.src_degrees[src] / self.total_degree * self.dst_degrees[dst]
@@ -75,12 +90,14 @@ class Demand:
         )
 
     def affinities(self, log_rates: Tensor, queries: Tensor) -> Tensor:
-        """The affinities [Q, N] of each query with every node. Forbidden and unranked scores are kept."""
+        """The keys [Q, N] of the order by affinity, with dormant products last. Unranked scores are kept."""
         is_ranked = log_rates > UNRANKED
         if is_ranked.count_nonzero() > is_ranked.numel() // 4:
             chance = torch.outer(self.src_degrees[queries] / self.total_degree, self.dst_degrees)
-            return forecast_affinity(log_rates.exp(), chance).where(is_ranked, log_rates)
+            keys = forecast_affinity(log_rates.exp(), chance).sub_(self.dormancy_penalties)
+            return keys.where(is_ranked, log_rates)
         # A large catalogue has only a few candidates ranked, and it pays to compute those alone.
         rows, partners = is_ranked.nonzero(as_tuple=True)
         ranked = forecast_affinity(log_rates[rows, partners].exp(), self.chance(queries[rows], partners))
+        ranked -= self.dormancy_penalties[partners]
         return log_rates.index_put((rows, partners), ranked.to(log_rates.dtype))

@@ -70,7 +70,7 @@ class ColdStart:
         if self._is_best_sellers(pool):
             return self._demand.sales.where(self._has_history, UNRANKED)
         rates, chance = self._pooled_rates(self._members(pool), top)
-        keys = forecast_affinity(rates, chance) if by_affinity else rates
+        keys = forecast_affinity(rates, chance) - self._demand.dormancy_penalties if by_affinity else rates
         return keys.where(chance > 0, UNRANKED)
 
     def pool_confidences(self, pool: int, top: int) -> Tensor:

@@ -14,6 +14,7 @@ from rich.cells import cell_len
 
 import good_dist
 from good_dist.cli import main
+from good_dist.retrieval.demand import Demand
 from good_dist.runs.folder import RunFolder
 from good_dist.serving import target_model
 from good_dist.training.forecasting import choose_shown_lists
@@ -138,6 +139,18 @@ def test_a_product_with_no_history_falls_back_on_its_category_and_then_on_best_s
     assert set(forecast.recommend("new-a1", 2, "north")["dst"]) == {"b1", "b2"}
     assert forecast.recommend("new-a1", 1, "north", by="baskets")["dst"].item() == "milk"
     assert forecast.recommend("new-a1", 5, "north", ["b2", "c1", "new-a1"])["dst"].to_list() == ["b2", "c1"]
+
+
+def test_dormant_products_come_last_by_affinity_unless_they_are_expected_in_a_basket():
+    def order(sales):
+        demand = Demand(sales.sum().item(), False, sales, sales, sales, sales.sum().item())
+        chance = demand.chance(torch.tensor(0), torch.arange(4))
+        log_rates = (chance * torch.tensor([1, 1e5, 2, 0.5])).log()
+        return demand.affinities(log_rates[None], torch.tensor([0]))[0, 1:].argsort(descending=True) + 1
+
+    sales = torch.tensor([0.1, 0.1, 200, 300])
+    assert order(sales).tolist() == [2, 3, 1]
+    assert order(20 * sales).tolist() == [1, 2, 3]
 
 
 def test_a_product_with_content_and_no_history_gets_the_models_own_list(run):
