@@ -35,6 +35,7 @@ ORDINARY_MARKET_NODES = 2**14
 MAX_MEDIUM_MARKETS = 256  # that get the metrics of `Cost.MEDIUM`
 MEDIUM_MARKET_SHARE = 1 / 4  # of the limit on markets
 HIGH_MARKETS = 8  # that get every metric, and half of the queries
+LINK_SHARES = 32  # each of those gets one, which is plenty for metrics that only diagnose
 MAX_QUERY_SHARES = 250  # no market gets less of the queries than one of this many
 
 
@@ -107,10 +108,9 @@ class SplitBudgets:
         if not self._job.dataset.has_counts:
             medium_count = len(markets)  # or the rest would have no metric at all
 
-        carts = _share(total, medium_count).carts
-        high = replace(
-            _share(total, HIGH_MARKETS), queries=_share(total, 2 * HIGH_MARKETS).queries, carts=carts
-        )
+        # Every market has a cost of its own, which a small log makes up for with fewer carts.
+        carts = _share(total, medium_count * MAX_MEDIUM_MARKETS // max(medium_limit, SELECTION_MARKETS)).carts
+        high = replace(_share(total, 2 * HIGH_MARKETS), links=_share(total, LINK_SHARES).links, carts=carts)
         query_shares = min(2 * max(len(markets) - HIGH_MARKETS, HIGH_MARKETS), MAX_QUERY_SHARES)
         medium = replace(_share(total, query_shares), carts=carts, cost=Cost.MEDIUM)
         return (

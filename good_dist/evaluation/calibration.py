@@ -63,18 +63,23 @@ class ForecastPairs:
 
 
 def sample_negatives(
-    dataset: Dataset, labels: Snapshot, is_known: NDArray[np.bool_], earlier_sales: NDArray[np.float64]
+    dataset: Dataset,
+    labels: Snapshot,
+    is_known: NDArray[np.bool_],
+    earlier_sales: NDArray[np.float64],
+    link_count: int,
 ) -> WeightedPairs:
     """A fixed importance sample of the pairs of known products that `labels` does not link, on the CPU.
 
     Most of what a forecast promises lies with products that sell, so two thirds of the endpoints are drawn
     by their sales, before and in the held-out season. The rest are uniform, which bounds the weights.
+    There are a few draws for each of `link_count` links.
     """
     proposal = np.zeros(dataset.nodes)
     for mass in (is_known, is_known * np.sqrt(earlier_sales), is_known * np.sqrt(dataset.sales(labels))):
         proposal += mass / (mass.sum() or 1)
     proposal /= proposal.sum()
-    draws = min(max(DRAWS_PER_LINK * dataset.stats[labels].edges, MIN_DRAWS), MAX_DRAWS)
+    draws = min(max(DRAWS_PER_LINK * link_count, MIN_DRAWS), MAX_DRAWS)
     src, dst = np.random.default_rng(keyed.key("calibration")).choice(dataset.nodes, (2, draws), p=proposal)
 
     queries, rows = np.unique(src, return_inverse=True)

@@ -112,7 +112,9 @@ class EvaluationSet:
     def weighted_negatives(self) -> WeightedPairs:
         """An importance sample of all pairs that could have been linked, and were not."""
         is_known = self.is_known.cpu().numpy()
-        sample = sample_negatives(self.job.dataset, self.labels, is_known, self.earlier_sales.cpu().numpy())
+        sales = self.earlier_sales.cpu().numpy()
+        link_count = min(self.link_count, self.budget.links) if self.budget.is_shared else self.link_count
+        sample = sample_negatives(self.job.dataset, self.labels, is_known, sales, link_count)
         src, dst, weights = (values.to(self.book.world.device) for values in sample)
         types = self.type_constraints.types
         is_allowed = self.type_constraints.linked_types[types[src], types[dst]]

@@ -1,6 +1,7 @@
 """Many markets share one budget, face a baseline that knows their past, and are summed up briefly."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -24,7 +25,7 @@ from good_dist.reporting import terminal
 from good_dist.retrieval.interface import Scorer
 from good_dist.runs.progress import Progress
 from good_sharding.snapshots import Snapshot
-from helpers import dataset_of, dense, edge_list, job_of, shop_log
+from helpers import cli, dataset_of, dense, edge_list, job_of, shop_log
 
 WORLD = World(torch.device("cpu"))
 MARKETS = [f"m{number:02}" for number in range(30)]
@@ -89,8 +90,8 @@ def test_markets_share_the_budgets_and_fewer_have_the_dearer_metrics(monkeypatch
     budgets = SplitBudgets(job, job.task.test).for_metrics(is_final=True).values()
     assert [budget.cost for budget in budgets] == [Cost.HIGH] * 8 + [Cost.MEDIUM] * 8 + [Cost.LOW] * 8
     assert sum(budget.queries for budget in budgets) == pytest.approx(2000, rel=0.01)
-    assert sum(budget.links for budget in budgets if budget.cost is Cost.HIGH) == 250_000
-    assert sum(budget.carts for budget in budgets if budget.cost > Cost.LOW) == 2000
+    assert sum(budget.links for budget in budgets if budget.cost is Cost.HIGH) == 8 * (250_000 // 32)
+    assert sum(budget.carts for budget in budgets if budget.cost > Cost.LOW) == 16 * (2000 // 256)
 
 
 def test_max_markets_gives_that_many_every_metric_on_both_splits():
@@ -208,6 +209,28 @@ def test_one_shop_is_said_to_be_predicted_from_its_own_past():
     assert "Predicting shop from its own past." in printed(terminal.print_job, job)
     own_history = evaluate(job).summary.own_history
     assert own_history == {"validation": {"shop": 4}, "test": {"shop": 5}, "forecast": {"shop": 6}}
+
+
+def test_a_run_writes_each_markets_figures_as_text_and_its_report_says_whom_they_lean_on():
+    markets = ["=1+1", "<b>x", *MARKETS[:8]]
+    shop_log(contexts=markets, baskets=12).write_csv("log.csv")
+    output = cli(
+        "train", "data.source=log.csv", "train.max_steps=2", "evaluation.max_queries=100", "run.dir=run"
+    )
+    assert str(Path("run", "markets.csv")) in output
+    table = pl.read_csv("run/markets.csv")
+    assert set(table["context"]) == {"'=1+1", *markets[1:]}
+    assert table["leans_on"].str.contains(r"\(\d+%\)").all()
+
+    cli("report", "run")
+    page = Path("run/report.html").read_text(encoding="utf-8")
+    assert "<tr><th>&lt;b&gt;x</th><td>" in page.partition("Leans on")[2]
+    assert "<b>x" not in page
+
+    assert "other than earlier results" in cli("evaluate", "run", "--out", "log.csv", ok=False)
+    cli("evaluate", "run", "--out", "run/markets.csv")
+    again = pl.read_csv("run/markets.csv")["model/baskets@10"]
+    assert again.to_list() == pytest.approx(table["model/baskets@10"].to_list(), abs=1e-4)
 
 
 def faded_shares(dataset, snapshots, decay):
