@@ -26,7 +26,7 @@ def test_a_log_with_no_context_column_is_one_shop_and_needs_no_settings():
 
 @pytest.mark.parametrize("markets", [4, 20])
 def test_every_market_is_a_target_and_gets_the_lists_of_its_own_chain(markets):
-    chain_log(markets).write_csv("log.csv")
+    chain_log(markets, baskets=40).write_csv("log.csv")
     cli("train", *CHAINS, "run.dir=run")
     forecast = good_dist.load("run")
     assert sorted(forecast.contexts) == sorted(f"s{number}" for number in range(markets))
@@ -38,7 +38,7 @@ def test_every_market_is_a_target_and_gets_the_lists_of_its_own_chain(markets):
 @pytest.mark.parametrize("markets", [6, 20])
 @pytest.mark.parametrize("by_table", [True, False])
 def test_a_new_market_leans_on_the_chain_that_it_is_said_to_belong_to(markets, by_table):
-    chain_log(markets).write_csv("log.csv")
+    chain_log(markets, baskets=40).write_csv("log.csv")
     rows = [f"s{number},{'Kwik Stop' if number % 2 else 'Big Barn'} {number}" for number in range(markets)]
     write("markets.csv", "\n".join(["context,name", *rows, "ames,Big Barn Ames", "boone,KWIK STOP #9"]))
     described = "data.markets=markets.csv" if by_table else "task.like={ames: s0, boone: [s1, s3]}"
@@ -51,9 +51,9 @@ def test_a_new_market_leans_on_the_chain_that_it_is_said_to_belong_to(markets, b
 
 
 def test_a_pooled_run_forecasts_markets_that_opened_since_and_ones_that_have_not_yet():
-    chain_log(12).write_csv("log.csv")
+    chain_log(12, baskets=40).write_csv("log.csv")
     cli("train", *CHAINS, "run.dir=run")
-    chain_log(14, seasons=6, opening={12: 5, 13: 5}).write_csv("newer.csv")
+    chain_log(14, seasons=6, baskets=40, opening={12: 5, 13: 5}).write_csv("newer.csv")
     cli("export", "run", "--out", "newer", "data.source=newer.csv", "task.like.ames=s1")
     forecast = good_dist.load("newer")
     assert partners_of_p0(forecast, "s12") == EVEN_SHELF

@@ -19,7 +19,7 @@ class BasketGroups:
     input_index: Tensor  # of the group's context among the task's inputs, or 0 unless `is_source`
     is_source: Tensor  # the group is of a source market, which is an input that is not left out
     is_own_history: Tensor  # the group is of the predicted context's own past
-    resemblance: Tensor  # [G, 2]: as in `MarketTable.resemblance`
+    resemblance: Tensor  # [G, resemblances]: as in `MarketTable.resemblance`
 
 
 class Head(NamedTuple):
@@ -63,7 +63,7 @@ SOURCE_VOLUME_HEAD = 0
 OWN_VOLUME_HEAD = SALES_HEADS - 1
 DEGREE_HEAD = 4  # the sales head from which a forecast of a product's share starts
 
-INITIAL_RESEMBLANCE_SLOPES = (6.0, 2.5)  # by description, and by `task.like`
+INITIAL_RESEMBLANCE_SLOPES = (4.0, 4.0, 2.5)  # of each of `MarketTable.resemblance`
 
 AGE_OFFSET = 0.05  # in seasons. It keeps the logarithm of the newest baskets' age finite
 MASKED_LOGIT = -1e4  # not -inf, as the softmax of a head that has nothing to read would be NaN

@@ -77,8 +77,12 @@ class PairsModel(LinkModel):
 
     def build_scorers(self, window: Window, is_final: bool) -> TargetScorers:
         """A scorer for each of the window's labels, which has the baskets of the local nodes."""
-        builder = self.feature_builder
-        return self._scorers(window, builder.archive, builder.markets, self.book.node_ids)
+        archive = self.feature_builder.archive
+        if not self.job.task.pools:
+            return TargetScorers([self._scorer_of_one(window, archive, self.book.node_ids)])
+        shared = self._scorer(window, archive, self.book.node_ids)
+        scorers = self._market_scorers(window, shared, self.feature_builder.markets)
+        return replace(scorers, all_gather=self.book.all_gather)
 
     @torch.no_grad()
     def forecast(self) -> TargetScorers:
@@ -88,23 +92,24 @@ class PairsModel(LinkModel):
         task = self.job.task
         self.feature_builder.forget()
         archive = self.feature_builder.archive
-        markets = self.feature_builder.markets
-        local_ids: Tensor | None = self.book.node_ids
         if world.is_main:
             archive = Archive(
                 self.job, PartitionBook.alone(self.book.nodes, World(world.device)), [task.forecast]
             )
-            markets = MarketBuilder(self.job, archive)
-            local_ids = None
-        by_window = [
-            self._scorers(window, archive, markets, local_ids) for window in task.per_context(task.forecast)
-        ]
-        if task.pools:
-            self.require_finite(by_window[0].probes() if world.is_main else [])  # it needs no other rank
-            return by_window[0]
-        scorers = [scorers[0] for scorers in by_window]
-        self.require_finite(scorers)
-        return TargetScorers(scorers)
+        local_ids = None if world.is_main else self.book.node_ids
+        if not task.pools:
+            scorers = [
+                self._scorer_of_one(window, archive, local_ids) for window in task.per_context(task.forecast)
+            ]
+            self.require_finite(scorers)
+            return TargetScorers(scorers)
+
+        shared = self._scorer(task.forecast, archive, local_ids)
+        targets = TargetScorers([])  # once it has the shared encodings, the main rank needs no other
+        if world.is_main:
+            targets = self._market_scorers(task.forecast, shared, MarketBuilder(self.job, archive))
+        self.require_finite(targets.probes())
+        return targets
 
     def load_weights(self, stored: Mapping[str, Tensor]) -> None:
         """Load a checkpoint's weights. If its content maps are others, the node features are made again."""
@@ -114,32 +119,37 @@ class PairsModel(LinkModel):
         if not all(buffer.equal(before[name]) for name, buffer in content_maps.named_buffers()):
             self.feature_builder.set_content_maps(content_maps)
 
-    def _scorers(
-        self, window: Window, archive: Archive, markets: MarketBuilder, local_ids: Tensor | None
-    ) -> TargetScorers:
-        """`archive` has the baskets of the nodes `local_ids`, or of all nodes if that is None."""
+    def _scorer_of_one(self, window: Window, archive: Archive, local_ids: Tensor | None) -> PairScorer:
+        """The scorer of a window that predicts one context."""
         scorer = self._scorer(window, archive, local_ids)
         if scorer.rates is None:
-            return TargetScorers([scorer])
-        volumes = VolumeForecaster(self.job, window)
-        if self.network.adapter is None:
-            rates = scorer.rates.for_market(scorer.table, volumes.forecast(window.labels[0].context))
-            return TargetScorers([match_best_sellers(replace(scorer, rates=rates), self.book)])
+            return scorer
+        volume = VolumeForecaster(self.job, window).forecast(window.labels[0].context)
+        return match_best_sellers(
+            replace(scorer, rates=scorer.rates.for_market(scorer.table, volume)), self.book
+        )
 
+    def _market_scorers(self, window: Window, shared: PairScorer, markets: MarketBuilder) -> MarketScorers:
+        """The scorers of a pooled window's labels."""
+        assert self.network.adapter is not None
         history = markets.history(Past.of(window))
-        targets = [archive.log.market_index[label.context] for label in window.labels]
+        log = self.feature_builder.archive.log
+        targets = [log.market_index[label.context] for label in window.labels]
+        volumes = VolumeForecaster(self.job, window)
 
         def forecast_volume(index: int) -> VolumeForecast:
             return volumes.forecast(window.labels[index].context, history.table.size_factors(targets[index]))
 
         adapter = copy.deepcopy(self.network.adapter).requires_grad_(False)
-        scorers = MarketScorers(
-            scorer, adapter, history, archive.markets, targets, forecast_volume, window.own_seasons > 0
+        return MarketScorers(
+            shared, adapter, history, log.markets, targets, forecast_volume, window.own_seasons > 0
         )
-        return scorers if local_ids is None else replace(scorers, all_gather=self.book.all_gather)
 
     def _scorer(self, window: Window, archive: Archive, local_ids: Tensor | None) -> PairScorer:
-        """The scorer of the window's encodings, whose rates are still shares."""
+        """The scorer of the window's encodings, whose rates are still shares. Every rank calls it.
+
+        `archive` has the baskets of the nodes `local_ids`, or of all nodes if that is None.
+        """
         graph = self.graph.full_graph(NodeInputs(self.embeddings, []), self.towers(window))
         features = self.feature_builder.features(window)
         encoded = self.network.encode(graph, features)

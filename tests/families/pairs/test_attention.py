@@ -38,7 +38,14 @@ def groups():
         input_index=torch.tensor([0, 0, 1, 2, 0, 0, 0]),
         is_source=torch.tensor([True, True, True, True, False, False, False]),
         is_own_history=torch.tensor([False, False, False, False, True, True, False]),
-        resemblance=torch.stack([floats(0.3, 0.3, -0.1, 0, 1, 1, 0), floats(0, 0, 1.4, 0, 0, 0, 0)], dim=1),
+        resemblance=torch.stack(
+            [
+                floats(0.3, 0.3, -0.1, 0, 1, 1, 0),
+                torch.linspace(0, 1, GROUPS).double(),
+                floats(0, 0, 1.4, 0, 0, 0, 0),
+            ],
+            dim=1,
+        ),
     )
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from good_dist.datasets.markets import read_markets
 from good_dist.families.pairs.archive import Archive, Past
-from good_dist.families.pairs.markets.descriptions import description_terms, predict_from_terms
+from good_dist.families.pairs.markets.descriptions import description_terms, predict_from_terms, weigh_terms
 from good_dist.families.pairs.markets.history import MarketHistory
 from good_dist.families.pairs.markets.profiles import LONG, OPENING
 from good_dist.families.pairs.markets.span_sums import (
@@ -65,6 +65,7 @@ class MarketBuilder:
         known = [taste, log_basket_size[:, None], centred_log(totals.baskets[:, LONG])[:, None]]
         described = predict_from_terms(self._terms, torch.cat(known, dim=1), reliability)
         described_taste, described_size, described_baskets = described.split([taste.shape[1], 1, 1], dim=1)
+        term_indices, term_weights = weigh_terms(self._terms)
         return MarketTable(
             *totals,
             taste=taste,
@@ -72,6 +73,8 @@ class MarketBuilder:
             log_basket_size=log_basket_size,
             described_log_basket_size=described_size[:, 0].contiguous(),
             described_log_baskets=described_baskets[:, 0].contiguous(),
+            term_indices=term_indices,
+            term_weights=term_weights,
             age=(past.season - self._first_seasons).clamp(0, self._job.task.history_seasons)
             * (sales > 0).float(),
             is_source=is_source,

@@ -10,8 +10,10 @@ from collections.abc import Sequence
 import polars as pl
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 MAX_TERMS = 2048  # the commonest, as the regression costs the cube of their number
+MAX_TERMS_A_MARKET = 32  # the rarest, by which two descriptions are compared
 NUMBER_BINS = (3, 8)  # a column of numbers is cut into quantiles twice, coarsely and finely
 RIDGE = 2.0  # a term that this many known markets share implies half of what they have in common
 
@@ -37,6 +39,19 @@ def description_terms(table: pl.DataFrame, markets: Sequence[str]) -> Tensor:
     matrix = torch.zeros(len(markets), shared["index"].n_unique())
     matrix[shared["market"].to_list(), shared["index"].to_list()] = 1
     return matrix
+
+
+def weigh_terms(terms: Tensor) -> tuple[Tensor, Tensor]:
+    """Each market's TF-IDF vector at unit length, as the indices [M, K] of its terms and their weights."""
+    inverse_frequencies = (len(terms) / terms.sum(0)).log()
+    weights, indices = (terms * inverse_frequencies).topk(min(int(terms.sum(1).max()), MAX_TERMS_A_MARKET))
+    return indices, F.normalize(weights)
+
+
+def term_overlaps(indices: Tensor, weights: Tensor, markets: Tensor) -> Tensor:
+    """The cosines [S, M] between some markets' descriptions and all, from what `weigh_terms` gave."""
+    vectors = weights.new_zeros(len(markets), MAX_TERMS).scatter_(1, indices[markets], weights[markets])
+    return (vectors[:, indices] * weights).sum(2)
 
 
 def predict_from_terms(terms: Tensor, values: Tensor, weights: Tensor) -> Tensor:

@@ -24,6 +24,7 @@ class PeerHead(NamedTuple):
     span: int
     taste: float
     description: float
+    terms: float = 0.2
     like: float = 1.3
     basket_size: float = 0.5  # on minus the distance between the logs of the two markets' basket sizes
     age: float = 0.0  # on the log of the peer's age
@@ -32,7 +33,7 @@ class PeerHead(NamedTuple):
 
 # Heads of one span stand together, in the order of `PEER_SPANS`.
 PEER_HEADS = (
-    PeerHead(SEASON, taste=1.3, description=0.6),
+    PeerHead(SEASON, taste=1.3, description=0.6, terms=0.5),
     PeerHead(SEASON, taste=0.4, description=0.3, like=0.7),
     PeerHead(LATELY, taste=1.0, description=0.5),
     PeerHead(YEAR_AGO, taste=0.5, description=0.3),
@@ -68,15 +69,16 @@ class PeerAttention(nn.Module):
         self.slope_offsets = nn.Parameter(torch.zeros(2, *slopes.shape))
 
     def forward(self, table: MarketTable, slots: Slots) -> Peers:
-        """The attention of each slot over the source markets, of which it is never one itself."""
+        """The attention of each slot over the source markets, less itself unless it is said to be like itself."""
         by_taste = table.as_shown(slots, table.taste, torch.zeros_like(table.taste)) @ table.taste.T
-        by_description, by_like = table.resemblance(slots).unbind(2)
+        by_description, by_terms, by_like = table.resemblance(slots).unbind(2)
         basket_size = table.as_shown(
             slots, table.log_basket_size[:, None], table.described_log_basket_size[:, None]
         )
         x = [
             TASTE_SCALE * by_taste,
             TASTE_SCALE * by_description,
+            TASTE_SCALE * by_terms,
             by_like,
             -(basket_size - table.log_basket_size).abs(),
             table.age.log1p().expand_as(by_taste),
@@ -86,7 +88,9 @@ class PeerAttention(nn.Module):
         logits = torch.stack(x, dim=2) @ likeness_slopes + table.sales[:, HEAD_SPANS].log1p() * size_slopes
 
         is_other = torch.arange(table.markets, device=logits.device) != slots.market[:, None]
-        is_read = (is_other & table.is_source)[..., None] & (table.counted[:, HEAD_SPANS] > 0)
+        is_read = ((is_other | slots.is_liked) & table.is_source)[..., None] & (
+            table.counted[:, HEAD_SPANS] > 0
+        )
         weights = logits.masked_fill(~is_read, MASKED_LOGIT).softmax(1) * is_read
         likeness = (torch.stack([by_taste, by_description], dim=2) * weights[..., CLOSE_PEERS, None]).sum(1)
         return Peers(weights, likeness)

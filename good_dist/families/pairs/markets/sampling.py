@@ -27,6 +27,7 @@ MAX_POSING_SHARE = 0.2
 # later export may set it.
 LIKE_SHARE = 0.5
 SPARE_LIKE_SHARE = 0.15
+TWIN_SHARE = 0.3  # of those
 
 
 class SlotSampler:
@@ -73,14 +74,19 @@ class SlotSampler:
         return labels, slots._replace(is_liked=slots.is_liked | is_liked)
 
     def _draw_likes(self, markets: Tensor, key: int) -> Tensor:
-        """[S, M]: for each market one other of a similar taste, as a user would name it in `task.like`."""
+        """[S, M]: for each market one that a user might name in `task.like`.
+
+        That is one of a similar taste, or the market itself, since a user may know of a closer twin than
+        sales can show.
+        """
         table = self._table
         others = torch.arange(table.markets, device=markets.device)
         gumbel = -(
             -keyed.uniform(keyed.key(key, "likes"), markets[:, None] * table.markets + others).log()
         ).log()
         logits = TASTE_SCALE * table.taste[markets] @ table.taste.T + gumbel
-        is_possible = table.is_source & (table.sales[:, LONG] > 0) & (others != markets[:, None])
+        is_twin = keyed.uniform(keyed.key(key, "twins"), markets)[:, None] < TWIN_SHARE
+        is_possible = table.is_source & (table.sales[:, LONG] > 0) & ((others == markets[:, None]) == is_twin)
         return is_possible & (others == logits.masked_fill(~is_possible, -torch.inf).argmax(1, keepdim=True))
 
 

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from good_dist.families.pairs.markets.descriptions import term_overlaps
 from good_dist.families.pairs.markets.profiles import LONG
 
-RESEMBLANCES = 2  # by description, and by `task.like`
+RESEMBLANCES = 3  # by the taste that a description predicts, by its terms, and by `task.like`
 
 
 class Slots(NamedTuple):
@@ -32,6 +33,8 @@ class MarketTable(NamedTuple):
     log_basket_size: Tensor  # [M]: against the mean market's
     described_log_basket_size: Tensor  # [M]
     described_log_baskets: Tensor  # [M]
+    term_indices: Tensor  # [M, K]: these two are from `weigh_terms`
+    term_weights: Tensor
     age: Tensor  # [M]: in seasons since it opened
     is_source: Tensor  # [M]: other markets may listen to it
     likes: Tensor  # [2, L]: markets, and those that `task.like` says they resemble
@@ -58,9 +61,10 @@ class MarketTable(NamedTuple):
     def resemblance(self, slots: Slots) -> Tensor:
         """[S, M, resemblances]: how like each slot each market is, by what the user says of them."""
         by_description = self.described_taste[slots.market] @ self.taste.T
+        by_terms = term_overlaps(self.term_indices, self.term_weights, slots.market)
         # At a slope of 1, a liked market then weighs about as much as all the others together.
         by_like = slots.is_liked * math.log(self.markets + 1)
-        return torch.stack([by_description, by_like], dim=2)
+        return torch.stack([by_description, by_terms, by_like], dim=2)
 
     def as_shown(self, slots: Slots, own: Tensor, described: Tensor) -> Tensor:
         """A column [M, D] for the slots: their `own` value, or their likes' mean, or the `described` one."""
