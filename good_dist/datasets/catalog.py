@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -17,6 +17,7 @@ from good_sharding.errors import UserError, listing
 from good_sharding.products import Products
 
 MAX_TYPES = 100  # a column with more values holds categories of products, and not types of node
+FURTHER = "further"
 _COLUMNS = dict.fromkeys(["item", "name", "type", "parent", "category"], pl.String)
 
 
@@ -34,22 +35,29 @@ class _Spelling:
 
 
 def read_catalog(data: DataConfig) -> pl.DataFrame | None:
-    """`item[,name][,type][,parent][,category]` from `data.catalog`, under the log's names or our own."""
+    """`item[,name][,type][,parent][,category]` from `data.catalog`, under the log's names or our own.
+
+    Any further columns are the fields of `FURTHER`, where their names cannot clash with ours.
+    """
     if data.catalog is None:
         return None
     names = {role: [getattr(data.columns, role), role] for role in _COLUMNS}
     renamed = [role for role in ("type", "parent", "category") if getattr(data.columns, role) != role]
     required = ["item", *renamed]
     optional = [role for role in _COLUMNS if role not in required]
+    spec = ColumnSpec(required, optional, names, data=data, keeps_other_columns=True)
     try:
-        catalog = read_table(data.catalog, ColumnSpec(required, optional, names, data=data))
+        catalog = read_table(data.catalog, spec)
     except UserError as error:
         if "category" in required:
             raise
         # Training needs no categories, so a column that merely has that name must not stop it.
         optional.remove("category")
-        catalog = read_table(data.catalog, ColumnSpec(required, optional, names, data=data))
+        catalog = read_table(data.catalog, replace(spec, optional=optional)).drop("category", strict=False)
         warnings.warn(f"The catalogue's categories are not read. {error}", stacklevel=1)
+    if further := [column for column in catalog if column.name not in _COLUMNS]:
+        roles = [column for column in catalog if column.name in _COLUMNS]
+        catalog = pl.DataFrame([*roles, pl.DataFrame(further).to_struct(FURTHER)])
     if plain_name(data.columns.type) == plain_name(data.columns.category):
         return catalog.with_columns(category="type")
     return catalog
@@ -90,7 +98,10 @@ def list_products(
     mentions = mentions.with_columns(alias="item", item=product)
 
     table = _names(mentions, spelling).join(_types(mentions, data), on="item", how="left")
-    table = table.join(_categories(mentions, spelling), on="item", how="left").sort("item")
+    table = table.join(_preferred(mentions, spelling, "category"), on="item", how="left").sort("item")
+    if FURTHER in mentions:
+        further = _preferred(mentions, spelling, FURTHER)
+        table = table.join(further, on="item", how="left", maintain_order="left").unnest(FURTHER)
     aliases = _aliases(mentions, table["item"], data, report)
     _advise_on_letter_case(table["item"], report)
     return Products(table, aliases)
@@ -186,14 +197,14 @@ def _types(mentions: pl.DataFrame, data: DataConfig) -> pl.DataFrame:
     return types
 
 
-def _categories(mentions: pl.DataFrame, spelling: _Spelling) -> pl.DataFrame:
-    """`item,category` for the products that have one. A product's beats a variant's, and the first the rest.
+def _preferred(mentions: pl.DataFrame, spelling: _Spelling, column: str) -> pl.DataFrame:
+    """Each product's value in a column, if it has one. Its own beats a variant's, and the first the rest.
 
     Shops list a product under several categories, so that is no error, as it is for types.
     """
     is_variant = spelling.canonical("alias") != pl.col("item")
-    best_first = mentions.drop_nulls("category").sort(is_variant, maintain_order=True)
-    return best_first.unique("item", keep="first").select("item", "category")
+    best_first = mentions.drop_nulls(column).sort(is_variant, maintain_order=True)
+    return best_first.unique("item", keep="first").select("item", column)
 
 
 def _aliases(

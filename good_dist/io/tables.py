@@ -113,7 +113,12 @@ def _read_file(stream: BinaryIO, file: File, spec: ColumnSpec, choices: Choices)
 
 def _select(table: pl.LazyFrame, file: File, spec: ColumnSpec) -> Iterator[pl.DataFrame]:
     """The columns of `spec`, with `LINE`. A list of items makes a row for each, as do the lists beside it."""
-    positions = spec.positions(table.collect_schema().names(), file)
+    schema = table.collect_schema()
+    # Other columns are kept as text, so one of lists or bytes is left out.
+    is_text = [not (dtype.is_nested() or dtype == pl.Binary) for dtype in schema.dtypes()]
+    roles = {*spec.required, *spec.optional}
+    positions = spec.positions(schema.names(), file)
+    positions = {role: index for role, index in positions.items() if role in roles or is_text[index]}
     table = table.select(**{role: pl.nth(index) for role, index in positions.items()}).with_row_index(LINE, 1)
     lists = [role for role, dtype in table.collect_schema().items() if dtype.is_nested()]
     rows = (table.explode(lists) if {"item", "dst"} & {*lists} else table).collect()

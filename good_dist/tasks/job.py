@@ -36,7 +36,7 @@ class Job:
         """
         products = self.dataset.products
         feature_ids = self.features[node_type].items
-        nodes = products.table.with_row_index("node_id").cast({"node_id": pl.Int64})
+        nodes = products.table.select("item", "type").with_row_index("node_id").cast({"node_id": pl.Int64})
         matches = pl.DataFrame({"key": feature_ids, "node_id": products.node_ids(feature_ids)})
         matches = matches.join(nodes, on="node_id")
         if node_type != ALL_TYPES:

@@ -19,7 +19,9 @@ HASHED_FRACTION = 1 / 16
 class Products:
     """The table of a dataset's products. A product's node id is its row in `table`."""
 
-    table: pl.DataFrame  # item, name, type and, unless the source or an older format has none, category
+    table: (
+        pl.DataFrame
+    )  # item, name and type; then, if the catalogue gave them, category and any others, as text
     aliases: pl.DataFrame  # alias, item: variants and other spellings that stand for a product
 
     def __len__(self) -> int:

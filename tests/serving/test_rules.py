@@ -2,7 +2,6 @@
 
 import contextlib
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -39,15 +38,7 @@ def run(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def forecast(run):
-    forecast = good_dist.load(run)
-    forecast.targets.products = replace(
-        forecast.products,
-        table=forecast.products.table.with_columns(
-            Brand=pl.col("item").replace_strict(BRANDS),
-            margin=pl.col("item").replace_strict(MARGINS).cast(pl.String),
-        ),
-    )
-    return forecast
+    return good_dist.load(run)
 
 
 def partners(lists):
@@ -96,6 +87,26 @@ def test_rules_together_equal_a_loop_for_products_carts_and_best_sellers(
         assert partners(lists.filter(basket=name)) == follow_rules(
             partners(everything.filter(basket=name)), cart
         )
+
+
+def test_any_column_of_the_catalogue_reaches_the_export_and_a_product_beats_its_variant():
+    shop_log().write_csv("log.csv")
+    columns = {
+        "item": ["small", "p1", "blue"],
+        "parent": ["p1", None, "p2"],
+        "margin": [9.0, 1.5, None],
+        "rows": ["a", "b", "c"],
+        "node_id": [3, 2, 1],
+        "photos": [["a.jpg"], [], []],
+    }
+    pl.DataFrame(columns).write_parquet("catalog.parquet")
+    job = ["data.source=log.csv", "data.catalog=catalog.parquet", "task.targets=north", "train.max_steps=2"]
+    cli("train", *job, *SMALL_PAIRS, "run.dir=run")
+    cli("export", "run", "--out=export")
+    table = good_dist.load("export").products.table.drop("name", "type", "category")
+    assert table.columns == ["item", "margin", "rows", "node_id"]
+    expected = [("p1", "1.5", "b", "2"), ("p2", None, "c", "1"), ("p3", None, None, None)]
+    assert table.filter(pl.col("item").is_in(["p1", "p2", "p3"])).rows() == expected
 
 
 def test_a_list_ends_where_the_quotas_leave_no_product(forecast):

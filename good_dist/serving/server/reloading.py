@@ -2,9 +2,12 @@
 
 import asyncio
 import logging
+import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +21,7 @@ from good_sharding.errors import UserError, plain
 from good_sharding.formats import EXPORT
 
 POLL_SECONDS = 0.5
+NICENESS = 5  # of the thread that loads, which then gets a third as much of a busy core as another
 
 logger = logging.getLogger("uvicorn.error")
 
@@ -43,13 +47,14 @@ class Reloader:
     async def run(self) -> None:
         """Load each change of the files, until cancelled."""
         previous = self._tried
-        while True:
-            await asyncio.sleep(POLL_SECONDS)
-            stamps = await asyncio.to_thread(self._stamp)
-            # Files that have changed since the last look may still be being written.
-            if stamps == previous and stamps != self._tried:
-                await asyncio.to_thread(self._reload, stamps)
-            previous = stamps
+        with ThreadPoolExecutor(1, "reloader", _yield_to_requests) as thread:
+            while True:
+                await asyncio.sleep(POLL_SECONDS)
+                stamps = await asyncio.wrap_future(thread.submit(self._stamp))
+                # Files that have changed since the last look may still be being written.
+                if stamps == previous and stamps != self._tried:
+                    await asyncio.wrap_future(thread.submit(self._reload, stamps))
+                previous = stamps
 
     def _reload(self, stamps: _Stamps) -> None:
         """Whatever fails, the old version goes on answering."""
@@ -79,6 +84,12 @@ class Reloader:
         run_export = RunFolder(self._path).forecast
         folder = run_export if run_export.exists() else self._path
         return _Stamps(_stamp_files(folder.glob("*")), _stamp_files(self._rule_files))
+
+
+def _yield_to_requests() -> None:
+    """Lower this thread's priority. Only Linux has one for each thread."""
+    if sys.platform == "linux":
+        os.nice(NICENESS)
 
 
 def _stamp_files(files: Iterable[Path]) -> object:
