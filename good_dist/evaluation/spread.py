@@ -29,8 +29,9 @@ def proxy_kind(task: Task) -> ProxyKind | None:
 
 
 def describe_attention(shares: Mapping[str, float]) -> str:
-    """The first markets that a target leans on, such as `ames (41%), decorah (22%)`."""
-    return ", ".join(f"{market} ({share:.0%})" for market, share in islice(shares.items(), NAMED_MARKETS))
+    """The first markets that a target leans on, such as `ames (41.2%), decorah (0.25%)`."""
+    named = islice(shares.items(), NAMED_MARKETS)
+    return ", ".join(f"{market} ({100 * share:.3g}%)" for market, share in named)
 
 
 @dataclass(frozen=True)

@@ -123,10 +123,11 @@ def _print_sample(console: Console, job: Job, sample: pl.DataFrame) -> None:
 def _print_next_steps(console: Console, job: Job, run: RunFolder, forecast: Forecast) -> None:
     """Print which markets' volumes are only assumed, whom new ones lean on, and where to find more."""
     notes = [note for context in forecast.contexts if (note := forecast.volume_note(context))]
-    for note in notes[: terminal.MAX_TARGETS]:
+    shown = notes if len(notes) <= terminal.MAX_TARGETS else notes[:1]
+    for note in shown:
         console.print(f"\n{note}")
-    if len(notes) > terminal.MAX_TARGETS:
-        console.print(f"The same holds for {len(notes) - terminal.MAX_TARGETS:,} more of the targets.")
+    if len(notes) > len(shown):
+        console.print(f"The same holds for {len(notes) - len(shown):,} more of the targets.")
     for target in islice(job.task.proxies, terminal.MAX_TARGETS):
         if shares := forecast.leans_on(target):
             console.print(f"{target} leans on {describe_attention(shares)}.")

@@ -220,7 +220,7 @@ def test_a_run_writes_each_markets_figures_as_text_and_its_report_says_whom_they
     assert str(Path("run", "markets.csv")) in output
     table = pl.read_csv("run/markets.csv")
     assert set(table["context"]) == {"'=1+1", *markets[1:]}
-    assert table["leans_on"].str.contains(r"\(\d+%\)").all()
+    assert table["leans_on"].str.contains(r"\([\d.]+%\)").all()
 
     cli("report", "run")
     page = Path("run/report.html").read_text(encoding="utf-8")
