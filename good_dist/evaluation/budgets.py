@@ -137,7 +137,7 @@ def _sampling_order(job: Job, markets: Sequence[str]) -> list[str]:
     proxies = set(chain.from_iterable(task.proxies.values())).intersection(markets)
     proxy_share = max(len(task.proxies) / len(task.targets), len(proxies) / len(markets))
     shuffled = sorted(markets, key=lambda market: keyed.key("markets", market))
-    positions = {}
+    positions: dict[str, float] = {}
     for is_proxy, other_share in ((True, 1 - proxy_share), (False, proxy_share)):
         group = (market for market in shuffled if (market in proxies) == is_proxy)
         positions |= {market: (number + 0.5) * other_share for number, market in enumerate(group)}

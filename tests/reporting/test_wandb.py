@@ -51,7 +51,7 @@ def values(items):
 
 @pytest.fixture(scope="module")
 def logged(tmp_path_factory):
-    """Two ranks train, lose their last checkpoint as after a kill, and resume. A shop trains too."""
+    """Two ranks train, lose their last checkpoint as after a kill, and resume. A chain trains too."""
     folder = tmp_path_factory.mktemp("wandb")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
@@ -59,7 +59,7 @@ def logged(tmp_path_factory):
         in_turn(2, [[*settings, "train.max_steps=3"]])
         shutil.rmtree("run/checkpoints/step-00000003")
         in_turn(2, [[*settings, "train.max_steps=6"]])
-        shop_log().write_csv("log.csv")
+        shop_log(contexts=["north", *"abcdefgh"]).write_csv("log.csv")  # enough markets for every baseline
         cli("train", *SHOP, "train.max_steps=2", "wandb.mode=offline", "run.dir=shop")
     (shop_file,) = folder.glob("shop/wandb/offline-run-*/*.wandb")
     files = sorted(folder.glob("run/wandb/offline-run-*/*.wandb"))
