@@ -110,7 +110,7 @@ def recommend(
     table = read_table(source, BASKET_COLUMNS if baskets else ITEM_COLUMNS) if source else None
     forecast = load_forecast(run)
     if table is None:
-        table = forecast.products.table.select("item")
+        table = forecast.products.source_keys().to_frame()
     with _naming(source):
         contexts = contexts_of_table(table, context, forecast.targets)
         if baskets:

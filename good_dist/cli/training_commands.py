@@ -1,5 +1,7 @@
 """The commands that lead up to a trained run. Each imports what it needs, so that `--help` is quick."""
 
+import atexit
+import gc
 import sys
 
 import click
@@ -41,6 +43,7 @@ def prepare(config: str | None, overrides: tuple[str, ...]) -> None:
     from good_dist.runs.folder import load_job_config
 
     settings = load_job_config(config, overrides)
+    atexit.register(gc.freeze)  # or the exit takes a tenth of the time, to collect what was imported
     # With targets, the task is checked too, and an impossible one fails before pairs are counted.
     with stage(PREPARING):
         dataset = prepare_job(settings).dataset if settings.task.targets else cache.prepare(settings.data)

@@ -67,13 +67,14 @@ class ColumnsConfig(Section):
     basket: str | Annotated[list[str], Field(min_length=1)] = "basket"
     item: str = "item"
     context: str = "context"
-    time: str = "time"
+    time: str | Annotated[list[str], Field(min_length=1)] = "time"
     quantity: str = "quantity"
     src: str = "src"
     dst: str = "dst"
     season: str = "season"
     weight: str = "weight"
     split: str = "split"
+    label: str = "label"
     name: str = "name"
     type: str = "type"
     parent: str = "parent"
@@ -116,7 +117,10 @@ class DataConfig(Section):
     kind: Literal["baskets", "edges"] = "baskets"
     """What a row of the source is: a line of a basket, or an edge."""
     columns: ColumnsConfig = ColumnsConfig()
-    """Your name for each column. `basket` may be a list, such as `[till, receipt]`. The columns are"""
+    """Your name for each column. `basket` and `time` may be lists, such as `[till, receipt]` and
+    `[date, clock]`. `file` is the file's own name. The columns are"""
+    orders: TableLocation | None = None
+    """A table with a row for each basket, with its time or market, that is joined to the source's lines."""
     catalog: TableLocation | None = None
     """A table of products, `item[,name][,type][,parent][,category]`. One with no history gets the
     partners of its category."""
@@ -157,6 +161,9 @@ class DataConfig(Section):
     By default an hour, and a log with many such ids is refused."""
     directed: bool = False
     """Whether an edge list's links have a direction."""
+    bipartite: bool | None = None
+    """Whether the ids of an edge list's `src` and `dst` name different nodes, as users and items do. If it
+    is not set, they name the same, unless the columns' names speak against it."""
     held_out: tuple[HeldOutFraction, HeldOutFraction] = (0.1, 0.1)
     """The fractions of links that validate and that test, in a context with no seasons or given split."""
     split_seed: NonNegativeInt = 0
@@ -224,7 +231,7 @@ class TaskConfig(Section):
 DecoderName = Literal["mlp", "dot", "rescal", "distmult", "complex", "transe", "transx", "transh"]
 LossName = Literal["bce", "squared", "cross-entropy", "margin"]
 SamplerName = Literal[
-    "uniform", "popularity", "corrupted", "in-batch", "returns", "returns-by-frequency", "file"
+    "uniform", "popularity", "corrupted", "in-batch", "returns", "returns-by-frequency", "file", "given"
 ]
 
 
@@ -323,7 +330,8 @@ class NegativesConfig(Section):
     """`negatives`: how negative pairs are sampled for training."""
 
     mix: dict[SamplerName, NonNegativeFloat] = {"uniform": 1.0}
-    """The samplers' shares, such as `{uniform: 3, returns: 1}`."""
+    """The samplers' shares, such as `{uniform: 3, returns: 1}`. If it is left as it is, and the edge list has
+    non-links, it becomes `{uniform: 1, given: 1}`."""
     per_link: PositiveInt = 1
     """Negatives drawn for each positive link."""
     file: TableLocation | None = None

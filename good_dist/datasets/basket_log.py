@@ -1,6 +1,5 @@
 """From a log's rows to clean baskets, by context and season."""
 
-from dataclasses import replace
 from datetime import date, timedelta
 from typing import cast
 
@@ -9,23 +8,22 @@ import polars as pl
 
 from good_dist.config.schema import DataConfig
 from good_dist.datasets import receipts
-from good_dist.datasets.baskets import collect_baskets
+from good_dist.datasets.baskets import collect_baskets, number_groups
 from good_dist.datasets.catalog import drop_excluded, find_catalogued, list_products, read_catalog
-from good_dist.datasets.cleaning import CleaningReport, count, source_columns
+from good_dist.datasets.cleaning import FEW_ROWS, CleaningReport, count
 from good_dist.datasets.context_groups import group_contexts, limit_snapshots
+from good_dist.datasets.log_rows import read_log
 from good_dist.datasets.log_times import parse_times
 from good_dist.datasets.non_products import advise_on_non_products
-from good_dist.datasets.one_shop import fill_context, with_optional_context
 from good_dist.datasets.seasons import Calendar, make_calendar
+from good_dist.datasets.source_columns import parts_of
 from good_dist.datasets.source_interface import Source
-from good_dist.io.columns import FILE, LINE, ColumnSpec
-from good_dist.io.tables import read_table
+from good_dist.io.columns import FILE, LINE
 from good_dist.io.values import by_value, parse_numbers
 from good_sharding.errors import UserError
 from good_sharding.products import Products
 from good_sharding.snapshot_sets import SnapshotSet
 from good_sharding.snapshots import Baskets, DatasetContents, Metadata
-from good_sharding.spelling import join_spellings
 
 
 class BasketLog(Source):
@@ -34,31 +32,15 @@ class BasketLog(Source):
     has_dates = True
 
     def check_settings(self, data: DataConfig) -> None:
-        if data.directed or data.validation or data.test:
-            raise UserError(
-                "data.directed, data.validation and data.test are for edge lists. Set data.kind=edges."
-            )
+        for setting in ("directed", "bipartite", "validation", "test"):
+            if getattr(data, setting):
+                raise UserError(f"data.{setting} is for edge lists. Set data.kind=edges.")
 
     def read(self, data: DataConfig) -> DatasetContents:
         report = CleaningReport(data.source)
         catalog = read_catalog(data)
         # The table is passed on without a name, so that its memory is freed as soon as it has been cleaned.
-        return from_baskets(_read_rows(data, report), catalog, data, report)
-
-
-def _read_rows(data: DataConfig, report: CleaningReport) -> pl.DataFrame:
-    header: list[str] = []
-    rows = read_table(data.source, with_optional_context(_columns(data, report), data, header))
-    return fill_context(rows, header, report)
-
-
-def _columns(data: DataConfig, report: CleaningReport) -> ColumnSpec:
-    """The columns of a log, of which one or several name the basket."""
-    basket_columns = receipts.basket_columns(data)
-    spec = source_columns(data, [*basket_columns, "item", "context", "time"], ["quantity", "name"], report)
-    basket_names = {role: [name] for role, name in basket_columns.items()}
-    categorical = [*basket_columns, "item", "context", "quantity", "name"]
-    return replace(spec, names={**spec.names, **basket_names}, categorical=categorical)
+        return from_baskets(read_log(data, report), catalog, data, report)
 
 
 def from_baskets(
@@ -94,8 +76,9 @@ def from_baskets(
 
     # Bring the lines into the form in which they are stored and counted.
     contexts = rows["context"].unique().cast(pl.String).sort().to_list()
-    rows = _limit_baskets(_number_baskets(rows, ["receipt_id", "time"]), data.max_basket, report)
-    returns = _number_baskets(returns, ["receipt_id"])
+    rows = _limit_baskets(_number_baskets(rows), data.max_basket, report)
+    report.require_most_rows(len(rows))
+    returns = _number_baskets(returns.with_columns(pl.col("time").min().over("receipt_id", "season")))
     snapshots, baskets = collect_baskets(rows, contexts, len(products))
     limit_snapshots(len(snapshots), report.source_name)
     report.advice += advise_on_non_products(products.table["item"], rows, data)
@@ -103,7 +86,7 @@ def from_baskets(
     metadata = Metadata(
         contexts=contexts,
         seasons=calendar.labels,
-        linked=_linked_snapshots(snapshots, baskets),
+        linked=_linked_snapshots(snapshots, baskets, report),
         stub=calendar.stub,
         last_day=last_day,
         forecast_dates=calendar.forecast,
@@ -123,13 +106,11 @@ def from_baskets(
 
 def _clean(rows: pl.DataFrame, data: DataConfig, report: CleaningReport) -> pl.DataFrame:
     """The usable rows, with a parsed `time`, a non-zero `sign`, a grouped `context` and the `raw_context`."""
-    rows = report.drop_blanks(rows, [*receipts.basket_columns(data), "item", "context", "time", "quantity"])
+    rows = report.drop_blanks(rows, [*parts_of("basket", data), "item", "context", "time", "quantity"])
     report.require_rows(rows)
-    rows = rows.with_columns(
-        time=parse_times(rows, data, report),
-        context=join_spellings(rows["context"]),
-        basket=join_spellings(rows["basket"]),
-    )
+    rows = rows.with_columns(time=parse_times(rows, data, report))
+    if LINE in rows:
+        report.days = rows.select(FILE, LINE, day=pl.col("time").dt.date()).unique("day", keep="first")
     # Rows just outside the range stay for now, as their basket may lie across midnight.
     is_near = _is_in_date_range(pl.col("time"), data, margin=receipts.max_basket_span(data))
     rows = report.drop(rows, ~is_near, _outside_date_range(data))
@@ -141,7 +122,7 @@ def _clean(rows: pl.DataFrame, data: DataConfig, report: CleaningReport) -> pl.D
         report.notes.append(
             "There is no quantity column (data.columns.quantity), so every row is a purchase."
         )
-    rows = report.drop(rows, pl.col("sign") == 0, "a quantity of zero")
+    rows = report.drop(rows, pl.col("sign") == 0, "a quantity of zero", is_fault=True)
     rows = drop_excluded(rows.drop(FILE, LINE, strict=False), ["item"], data, report)
     return group_contexts(rows.with_columns(raw_context="context"), data.contexts, report)
 
@@ -181,17 +162,17 @@ def _drop_unmatched_returns(
     return report.drop(returns, ~is_matched, "returns of products never sold, or outside the seasons")
 
 
-def _number_baskets(rows: pl.DataFrame, basket_columns: list[str]) -> pl.DataFrame:
-    """Sorted `context,season,basket,node_id,time`. A basket's rows agree in season and `basket_columns`."""
-    identity = ["context", "season", *basket_columns]
-    baskets = rows.select(identity).unique()
-    baskets = baskets.sort(pl.col("context").cast(pl.String), "season", *basket_columns).with_row_index(
-        "basket"
+def _number_baskets(rows: pl.DataFrame) -> pl.DataFrame:
+    """Sorted `context,season,basket,node_id,time`. A basket's rows agree in receipt and in time."""
+    identity = ["context", "season", "receipt_id", "time"]
+    baskets, numbers = number_groups(rows, identity, pl.col("context").cast(pl.String), *identity[1:])
+    # Sorting one integer for each line is several times faster than sorting the table.
+    lines = np.sort(numbers.to_numpy().astype(np.int64) << 32 | rows["node_id"].to_numpy())
+    basket = pl.Series("basket", lines >> 32, pl.UInt32)
+    node_id = pl.Series("node_id", lines.astype(np.int32))
+    return baskets.select("context", "season", "time")[basket].select(
+        "context", "season", basket, node_id, "time"
     )
-    numbers = rows.select(identity).join(baskets, identity, maintain_order="left")["basket"]
-    rows = rows.select("context", "season", numbers, pl.col("node_id").cast(pl.Int32), "time")
-    basket_then_node = pl.col("basket").cast(pl.Int64) * 2**31 + pl.col("node_id")  # faster than two columns
-    return rows.sort(basket_then_node)
 
 
 def _limit_baskets(lines: pl.DataFrame, max_basket: int, report: CleaningReport) -> pl.DataFrame:
@@ -199,16 +180,23 @@ def _limit_baskets(lines: pl.DataFrame, max_basket: int, report: CleaningReport)
     is_same_basket = pl.col("basket").eq_missing(pl.col("basket").shift())
     is_same_product = pl.col("node_id").eq_missing(pl.col("node_id").shift())
     lines = report.drop(lines, is_same_basket & is_same_product, "a product that is already in its basket")
-    is_oversized = pl.len().over("basket") > max_basket
-    oversized = count(lines.filter(is_oversized)["basket"].n_unique(), "basket")
+    exceeds = np.bincount(lines["basket"].to_numpy()) > max_basket
+    is_oversized = pl.lit(pl.Series(exceeds[lines["basket"].to_numpy()]))
+    oversized = count(int(exceeds.sum()), "basket")
     lines = report.drop(
-        lines, is_oversized, f"{oversized} of more than data.max_basket={max_basket} products"
+        lines, is_oversized, f"{oversized} of more than data.max_basket={max_basket} products", is_fault=True
     )
     report.require_rows(lines)
     return lines
 
 
-def _linked_snapshots(snapshots: SnapshotSet, baskets: Baskets) -> SnapshotSet:
+def _linked_snapshots(snapshots: SnapshotSet, baskets: Baskets, report: CleaningReport) -> SnapshotSet:
     """The snapshots that will have an edge, because some basket in them has a second line."""
     has_pair = np.diff(baskets.incidence.indptr) > 1
+    if not has_pair.any() and (report.faulty_rows or len(has_pair) >= FEW_ROWS):
+        way_out = (
+            "A log has a row for each item of a basket: check data.columns.basket and data.columns.item."
+        )
+        problem = f"No basket of {report.source_name} has two products, so there is no edge."
+        raise UserError(" ".join([problem, *report.notes, way_out]))
     return snapshots.subset(np.bincount(baskets.snapshot_index, has_pair) > 0)

@@ -12,6 +12,20 @@ from good_sharding.snapshots import Baskets
 from good_sharding.sparse_rows import offsets_of
 
 
+def number_groups(
+    rows: pl.DataFrame, columns: list[str], *order: pl.Expr | str
+) -> tuple[pl.DataFrame, pl.Series]:
+    """The distinct values of these columns in this `order`, and the index of each row's among them."""
+    # A basket's rows mostly follow each other, so only the first of each run is looked up.
+    starts_run = rows.select(
+        pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift()) for name in columns)
+    ).to_series()
+    runs = rows.select(columns).filter(starts_run)
+    groups = runs.unique().sort(*order)
+    numbers = runs.join(groups.with_row_index("number"), columns, maintain_order="left")["number"]
+    return groups, numbers.gather(starts_run.cum_sum() - 1)
+
+
 def collect_baskets(lines: pl.DataFrame, contexts: Sequence[str], nodes: int) -> tuple[SnapshotSet, Baskets]:
     """The snapshots and the baskets of distinct and sorted `context,season,basket,node_id,time` lines."""
     incidence = basket_matrix(lines, nodes)

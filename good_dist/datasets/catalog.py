@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -10,11 +11,13 @@ from numpy.typing import NDArray
 
 from good_dist.config.schema import DataConfig
 from good_dist.datasets.cleaning import CleaningReport, count
-from good_dist.io.columns import ColumnSpec, plain_name
+from good_dist.datasets.ids import blank_missing_words, refuse_rounded_ids
+from good_dist.io.columns import FILE, LINE, ColumnSpec, plain_name
 from good_dist.io.tables import read_table
 from good_dist.io.values import by_value
 from good_sharding.errors import UserError, listing
 from good_sharding.products import Products
+from good_sharding.spelling import join_spellings, spelled_as
 
 MAX_TYPES = 100  # a column with more values holds categories of products, and not types of node
 FURTHER = "further"
@@ -25,12 +28,22 @@ _COLUMNS = dict.fromkeys(["item", "name", "type", "parent", "category"], pl.Stri
 class _Spelling:
     """Maps the ways in which one id is written to the way in which it is stored."""
 
-    float_ids: pl.Series  # ids such as 123.0 that stand for 123
+    written: pl.Series  # ids such as 123.0
+    stored: pl.Series  # the id that each stands for
     fold_case: bool
+
+    @classmethod
+    def of(cls, sold: pl.Series, listed: pl.Series, fold_case: bool) -> Self:
+        """The spelling of a source's ids and a catalogue's. Two that either tells apart stay two."""
+        ids = pl.concat([sold.unique(), listed.unique()])
+        tables = pl.int_range(len(ids), eager=True) < sold.n_unique()
+        joined = join_spellings(ids, tables)
+        respelled = pl.DataFrame({"written": ids, "stored": joined}).filter(ids != joined).unique()
+        return cls(respelled["written"], respelled["stored"], fold_case)
 
     def canonical(self, column: str) -> pl.Expr:
         """The ids of this column in their stored spelling."""
-        ids = pl.col(column).replace(self.float_ids, self.float_ids.str.strip_suffix(".0"))
+        ids = pl.col(column).replace(self.written, self.stored)
         return ids.str.to_uppercase() if self.fold_case else ids
 
 
@@ -45,7 +58,15 @@ def read_catalog(data: DataConfig) -> pl.DataFrame | None:
     renamed = [role for role in ("type", "parent", "category") if getattr(data.columns, role) != role]
     required = ["item", *renamed]
     optional = [role for role in _COLUMNS if role not in required]
-    spec = ColumnSpec(required, optional, names, data=data, keeps_other_columns=True)
+    spec = ColumnSpec(
+        required,
+        optional,
+        names,
+        data=data,
+        keeps_places=True,
+        keeps_other_columns=True,
+        way_out=lambda role, header: f"Set data.columns.{role}, or call it {role}.",
+    )
     try:
         catalog = read_table(data.catalog, spec)
     except UserError as error:
@@ -55,12 +76,25 @@ def read_catalog(data: DataConfig) -> pl.DataFrame | None:
         optional.remove("category")
         catalog = read_table(data.catalog, replace(spec, optional=optional)).drop("category", strict=False)
         warnings.warn(f"The catalogue's categories are not read. {error}", stacklevel=1)
+    catalog = _check_ids(catalog)
     if further := [column for column in catalog if column.name not in _COLUMNS]:
         roles = [column for column in catalog if column.name in _COLUMNS]
         catalog = pl.DataFrame([*roles, pl.DataFrame(further).to_struct(FURTHER)])
     if plain_name(data.columns.type) == plain_name(data.columns.category):
         return catalog.with_columns(category="type")
     return catalog
+
+
+def _check_ids(catalog: pl.DataFrame) -> pl.DataFrame:
+    """The catalogue without its places, and with each parent spelled as among the items."""
+    refuse_rounded_ids(catalog["item"], catalog)
+    if "parent" in catalog:
+        refuse_rounded_ids(catalog["parent"], catalog)
+        parents = spelled_as(catalog["parent"], catalog["item"])
+        is_item = parents.is_in(catalog["item"].implode()).fill_null(False)
+        # All products with the parent NULL would become one.
+        catalog = catalog.with_columns(parents.zip_with(is_item, blank_missing_words(parents)))
+    return catalog.drop(FILE, LINE)
 
 
 def drop_excluded(
@@ -86,8 +120,7 @@ def list_products(
     """
     catalog = _clean_catalog(catalog, data, report)
     sold = sold.group_by(sold.columns).len("rows").cast(dict.fromkeys(sold.columns, pl.String))
-    all_ids = pl.concat([catalog["item"], sold["item"]]).unique()
-    spelling = _Spelling(_written_as_floats(all_ids), data.fold_case)
+    spelling = _Spelling.of(sold["item"], pl.concat([catalog["item"], catalog["parent"]]), data.fold_case)
     _require_common_id(sold, catalog, spelling, data, report.source_name)
 
     # A mention is an id as some table writes it (`alias`), with the product that it stands for (`item`).
@@ -135,16 +168,6 @@ def _is_excluded(ids: pl.Series, data: DataConfig) -> pl.Series:
         raise UserError(f"data.exclude={data.exclude} is not a regular expression.") from None
 
 
-def _written_as_floats(ids: pl.Series) -> pl.Series:
-    """The ids such as 123.0, if they stand for whole numbers, as when pandas wrote a column that had a blank.
-
-    They are taken to do so if most of them, and more than two, also occur without the `.0`.
-    """
-    floats = ids.filter(ids.str.contains(r"^\d+\.0$"))
-    also_whole = floats.str.strip_suffix(".0").is_in(ids.implode()).sum()
-    return floats if also_whole > max(len(floats) // 2, 2) else floats.clear()
-
-
 def _require_common_id(
     sold: pl.DataFrame, catalog: pl.DataFrame, spelling: _Spelling, data: DataConfig, source_name: str
 ) -> None:
@@ -176,11 +199,13 @@ def _root_parents(catalog: pl.DataFrame, data: DataConfig) -> pl.DataFrame:
 
 def _names(mentions: pl.DataFrame, spelling: _Spelling) -> pl.DataFrame:
     """`item,name`. A product's name beats a variant's, the catalogue's the log's, and common beats rare."""
-    is_unnamed = pl.col("name").is_null()
     is_variant = spelling.canonical("alias") != pl.col("item")
     commonest_first = -pl.col("rows").cast(pl.Int64)  # null for the catalogue's, and nulls sort first
-    best_first = mentions.sort(is_unnamed, is_variant, commonest_first, "name")
-    return best_first.unique("item", keep="first").select("item", "name")
+    named = mentions.drop_nulls("name")
+    is_contested = named["item"].is_duplicated()
+    best_first = named.filter(is_contested).sort(is_variant, commonest_first, "name")
+    names = pl.concat([named.filter(~is_contested), best_first.unique("item", keep="first")])
+    return mentions.select("item").unique().join(names.select("item", "name"), on="item", how="left")
 
 
 def _types(mentions: pl.DataFrame, data: DataConfig) -> pl.DataFrame:

@@ -62,6 +62,11 @@ def _settle_orders(
     if data.date_order in orders and data.date_order not in order_of.values():
         file = next(iter(files))
         _refuse_unread(files[file], [data.date_order], rows.filter(pl.col(FILE) == file), data)
+    if len({*proven.values()} & {"dmy", "mdy"}) > 1:
+        month_first = [file for file, order in proven.items() if order == "mdy"]
+        report.notes.append(
+            f"The month comes first in {listing(month_first, 3)}, and the day in other files."
+        )
     if not ambiguous:
         return order_of
 

@@ -1,16 +1,19 @@
 """Reads `data.markets`, the user's description of the markets."""
 
+import warnings
 from collections.abc import Sequence
 from functools import lru_cache
 
 import polars as pl
 
 from good_dist.config.schema import DataConfig
+from good_dist.datasets.ids import blank_missing_words, refuse_rounded_ids
 from good_dist.io.columns import ColumnSpec
 from good_dist.io.files import content_fingerprint
 from good_dist.io.tables import read_table
+from good_dist.io.values import parse_numbers
 from good_sharding.errors import UserError, listing
-from good_sharding.spelling import join_spellings, spelled_as
+from good_sharding.spelling import join_spellings, plain_spelling, spelled_as
 
 
 def read_markets(data: DataConfig, contexts: Sequence[str] = ()) -> pl.DataFrame | None:
@@ -28,8 +31,15 @@ def read_markets(data: DataConfig, contexts: Sequence[str] = ()) -> pl.DataFrame
     if "context" not in table:
         table = table.rename({_id_column(table, known, data): "context"})
     table = table.drop_nulls("context")
+    refuse_rounded_ids(table["context"], data.markets)
     ids = spelled_as(join_spellings(table["context"]), known)
-    table = table.select(ids, pl.exclude("context")).unique(maintain_order=True)
+    table = pl.DataFrame([ids, *map(_with_plain_numbers, table.drop("context"))]).unique(maintain_order=True)
+    if len(known) and not ids.is_in(known.implode()).any():
+        warnings.warn(
+            f"{data.markets} describes none of the data's markets, such as {listing(known, 3)}, so nothing "
+            "can be learned from it.",
+            stacklevel=1,
+        )
     _refuse_disagreeing_rows(table, data.markets)
     return table
 
@@ -57,6 +67,17 @@ def _id_column(table: pl.DataFrame, known: pl.Series, data: DataConfig) -> str:
         f"name each market once. Its columns are {listing(table.columns)}. "
         f'Call that of the markets\' ids "{data.columns.context}".'
     )
+
+
+def _with_plain_numbers(column: pl.Series) -> pl.Series:
+    """The column, but if it holds only numbers, with `1200.5` for `1.200,5`, and null for `n/a`."""
+    cells = blank_missing_words(column)
+    if cells.cast(pl.Float64, strict=False).count() == cells.count():
+        return cells if cells.count() else column
+    try:
+        return plain_spelling(parse_numbers(cells, "").cast(pl.String))
+    except UserError:
+        return column
 
 
 def _refuse_disagreeing_rows(table: pl.DataFrame, location: str) -> None:

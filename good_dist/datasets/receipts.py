@@ -7,11 +7,14 @@ log cannot say which.
 
 from datetime import timedelta
 
+import numpy as np
 import polars as pl
 
 from good_dist.config.schema import DataConfig
+from good_dist.datasets.baskets import number_groups
 from good_dist.datasets.cleaning import CleaningReport, count
 from good_dist.datasets.seasons import season_days, split_length
+from good_dist.datasets.source_columns import column_names, parts_of
 from good_dist.io.values import parse_numbers
 from good_sharding.errors import UserError
 
@@ -20,13 +23,6 @@ COMMON_FRACTION = 0.05  # of the receipts. More than this are the log's way of n
 FEW_ROWS = 100  # under this, a log may be odd by chance
 QUANTITY_DECIMALS = 9  # so that 0.1 + 0.2 - 0.3 leaves nothing
 _SPAN_UNITS = {"min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-
-
-def basket_columns(data: DataConfig) -> dict[str, str]:
-    """The user's names for the columns that identify a basket, by role: `basket`, `basket.1` and so on."""
-    names = data.columns.basket
-    first, *others = [names] if isinstance(names, str) else names
-    return {"basket": first} | {f"basket.{number}": name for number, name in enumerate(others, start=1)}
 
 
 def max_basket_span(data: DataConfig) -> timedelta:
@@ -42,12 +38,10 @@ def number_receipts(rows: pl.DataFrame, data: DataConfig) -> pl.DataFrame:
 
     The first basket column stays as `receipt`, to be quoted in messages. The others are dropped.
     """
-    other_columns = [role for role in basket_columns(data) if role != "basket" and role in rows]
+    other_columns = [role for role in parts_of("basket", data) if role != "basket" and role in rows]
     identity = ["raw_context", "basket", *other_columns]
-    receipts = rows.select(identity).unique().sort(pl.col(identity).cast(pl.String))
-    receipts = receipts.with_row_index("receipt_id")
-    receipt_ids = rows.select(identity).join(receipts, identity, maintain_order="left")["receipt_id"]
-    return rows.drop(other_columns).rename({"basket": "receipt"}).with_columns(receipt_ids)
+    _, receipt_ids = number_groups(rows, identity, pl.col(identity).cast(pl.String))
+    return rows.drop(other_columns).rename({"basket": "receipt"}).with_columns(receipt_id=receipt_ids)
 
 
 def require_receipts(purchases: pl.DataFrame, source_name: str) -> None:
@@ -75,12 +69,17 @@ def find_baskets(purchases: pl.DataFrame, data: DataConfig, report: CleaningRepo
     """
     time = pl.col("time")
     max_span = max_basket_span(data)
-    purchases = purchases.with_columns(
-        start=time.min().over("receipt_id"), is_long=(time.max() - time.min()).over("receipt_id") > max_span
-    )
-    if not purchases["is_long"].any():
-        return purchases.drop("is_long")
+    # Receipts are numbered densely, so their first times need no hashing.
+    receipt_ids = purchases["receipt_id"].to_numpy()
+    times = purchases["time"].to_physical().to_numpy()
+    starts = np.full(receipt_ids.max(initial=0) + 1, np.iinfo(np.int64).max)
+    np.minimum.at(starts, receipt_ids, times)
+    purchases = purchases.with_columns(start=pl.Series(starts[receipt_ids]).cast(purchases["time"].dtype))
+    long_ids = purchases.filter(time - pl.col("start") > max_span)["receipt_id"].unique()
+    if long_ids.is_empty():
+        return purchases
 
+    purchases = purchases.with_columns(is_long=pl.col("receipt_id").is_in(long_ids.implode()))
     long_rows = purchases.filter("is_long").sort("receipt_id", "time")
     long_rows = long_rows.with_columns(pause=pl.when(pl.col("receipt_id").diff() == 0).then(time.diff()))
     if data.max_basket_span is None:
@@ -124,7 +123,7 @@ def _refuse_common_reuse(long_rows: pl.DataFrame, receipts: int, data: DataConfi
     if reused <= COMMON_FRACTION * receipts:
         return
     example = ambiguous.row(0, named=True)
-    names = ", ".join(basket_columns(data).values())
+    names = ", ".join(column_names(data)[part] for part in parts_of("basket", data))
     raise UserError(
         f"In {source_name}, {count(reused, 'basket id')} of {receipts:,} span more than an hour: "
         f'"{example["receipt"]}" in "{example["raw_context"]}" runs from {example["first"]} to '

@@ -12,6 +12,7 @@ import polars as pl
 from good_dist.config.schema import DataConfig
 from good_dist.datasets.cleaning import CleaningReport, count
 from good_dist.datasets.stray_dates import TradingSpan, find_trading_span
+from good_dist.io.values import place
 from good_sharding.errors import UserError
 from good_sharding.periods import Period
 
@@ -80,11 +81,11 @@ def make_calendar(baskets: pl.DataFrame, data: DataConfig, report: CleaningRepor
     if days[0] < trading.first:
         is_outside = days[0] < calendar.starts[0]
         if is_outside or _cut(days.filter(days <= trading.last), data) != calendar:
-            raise _stray_date_error(baskets, "since", trading.first, report.source_name)
+            raise _stray_date_error(baskets, "since", trading.first, report)
     if days[-1] > trading.last:
         is_outside = days[-1] >= calendar.end
         if is_outside or _cut(days, data) != calendar:
-            raise _stray_date_error(baskets, "until", trading.last, report.source_name)
+            raise _stray_date_error(baskets, "until", trading.last, report)
     _report_partial_seasons(calendar, trading, data, report)
     return calendar
 
@@ -139,7 +140,7 @@ def _require_rows_until(last_day: date, data: DataConfig) -> None:
 
 
 def _stray_date_error(
-    baskets: pl.DataFrame, setting: Literal["since", "until"], trading_day: date, source_name: str
+    baskets: pl.DataFrame, setting: Literal["since", "until"], trading_day: date, report: CleaningReport
 ) -> UserError:
     """The error that quotes the basket which lies farthest out, on the side that `setting` would cut off."""
     stray = baskets.sort("time", descending=setting == "until").row(0, named=True)
@@ -148,8 +149,9 @@ def _stray_date_error(
     others = int(baskets["time"].dt.date().is_between(earlier, later, closed="none").sum())
     rows_lie = f"That row, and {count(others, 'other basket')} between, lie" if others else "That row lies"
     verb = "starts" if setting == "since" else "ends"
+    where = report.source_name if report.days is None else place(report.days.filter(day=day))
     return UserError(
-        f'In {source_name}, the row of basket "{stray["receipt"]}" with item "{stray["item"]}" in '
+        f'In {where}, the row of basket "{stray["receipt"]}" with item "{stray["item"]}" in '
         f'"{stray["raw_context"]}" is dated {day}. {rows_lie} far from the trading, which {verb} on '
         f"{trading_day}. Correct the date if it is mistyped, or leave such rows out with "
         f"data.{setting}={trading_day}. If it is right, set data.{setting}={day}."

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import ClassVar
 
 from good_dist.config.schema import DataConfig
+from good_dist.datasets.source_columns import values_in_paths
 from good_dist.io.files import content_fingerprint
 from good_sharding.snapshots import DatasetContents
 
 # The settings that name further tables. What those hold goes into a fingerprint, and not where they lie.
-_TABLE_SETTINGS = ("catalog", "validation", "test")
+_TABLE_SETTINGS = ("catalog", "orders", "validation", "test")
 # The settings that cannot change a dataset made from tables.
 _IRRELEVANT_SETTINGS = {"source", "features", "markets", "synthetic"}
 
@@ -49,6 +50,10 @@ class Source(ABC):
         for name in _TABLE_SETTINGS:
             if location := getattr(data, name):
                 settings[name] = content_fingerprint(location)
+        for name in ("source", "orders", "validation", "test"):
+            location = getattr(data, name)
+            if location and not self.is_built_in and (values := values_in_paths(location, data)):
+                settings[f"paths of {name}"] = values
         return [content_fingerprint(*self.tables(data)), settings]
 
     def write_features(self, data: DataConfig, path: Path) -> None:

@@ -5,18 +5,19 @@ import polars as pl
 
 from good_dist.config.schema import DataConfig
 from good_dist.datasets.cleaning import CleaningReport
-from good_sharding.errors import UserError, listing
+from good_dist.io.values import Origin, refuse_any
+from good_sharding.errors import listing
 from good_sharding.snapshots import SPLITS, TEST, TRAIN, VALIDATION
 
 _SPLIT = pl.Enum(SPLITS)  # it sorts from training to test
 _SPELLINGS = {"training": TRAIN, "valid": VALIDATION, "val": VALIDATION, "dev": VALIDATION, "testing": TEST}
 
 
-def parse_splits(column: pl.Series, source_name: str) -> pl.Series:
+def parse_splits(column: pl.Series, origin: Origin) -> pl.Series:
     """A user's `split` column, in any of the usual spellings, as an enum that sorts from training to test."""
     splits = column.str.to_lowercase().replace(_SPELLINGS)
-    if unknown := sorted(set(splits.drop_nulls().unique()) - set(SPLITS)):
-        raise UserError(f'{source_name} has the split "{unknown[0]}". Use {listing(SPLITS)}.')
+    unknown = column.filter(~splits.is_in(SPLITS))
+    refuse_any(unknown, column, origin, f"which is none of {listing(SPLITS)}")
     return splits.cast(_SPLIT)
 
 

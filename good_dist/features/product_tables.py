@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from good_dist.datasets.ids import refuse_rounded_ids
 from good_dist.io.columns import ColumnSpec
 from good_dist.io.tables import read_table
 from good_sharding.errors import UserError
@@ -28,6 +29,7 @@ def read_product_table(
         raise UserError(
             f'{paths[0]} has no column "text" or "vector". Name one with --text-column or --vector-column.'
         )
+    refuse_rounded_ids(rows["item"], rows)
     complete = rows.select("item", role).drop_nulls()
     if complete.is_empty():
         raise UserError(f"{paths[0]} has no row with both an item and a {role}.")
@@ -86,6 +88,7 @@ def _column_spec(item_column: str, text_column: str | None, vector_column: str |
         list(required),
         list(optional),
         required | optional,
+        keeps_places=True,
         way_out=lambda role, header: f"Name it with --{role}-column.",
     )
 

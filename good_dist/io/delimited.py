@@ -34,6 +34,10 @@ Row = tuple[str, ...]
 csv.field_size_limit(2**31 - 1)
 
 
+class WidthError(UserError):
+    """The rows have more cells, or fewer, than `data.header` names."""
+
+
 class StrayQuoteError(UserError):
     """A quote would make one cell of several rows."""
 
@@ -44,8 +48,8 @@ def decode(stream: BinaryIO, spec: ColumnSpec, choices: Choices) -> TextIO:
 
     # Ids, dates and repeats tell nothing of the encoding, and would drown the words that do.
     start = stream.readline()
-    lines = b"".join(islice(filterfalse(bytes.isascii, chain([start], stream)), 10 * BATCH_ROWS))
-    words = dict.fromkeys(word for word in re.split(rb'[\s,;"]', lines) if not word.isascii())
+    lines = list(islice(filterfalse(bytes.isascii, chain([start], stream)), 10 * BATCH_ROWS))
+    words = dict.fromkeys(word for word in re.split(rb'[\s,;"]', b"".join(lines)) if not word.isascii())
     sample = start if b"\0" in start else b" ".join(words)
     guesses = chardet.detect_all(sample, True, include_encodings=ENCODINGS, compat_names=False)
     best = max(guesses, key=lambda guess: guess["confidence"] * PRIORS.get(str(guess["encoding"]), 1))
@@ -121,7 +125,7 @@ def _find_layout(lines: list[str], file: File, spec: ColumnSpec) -> tuple[str, S
     delimiter = max(delimiters, key=lambda mark: len(fitting[mark]))
     if len(fitting[delimiter]) * 2 < sum(bool(lines[at].strip()) for at in data_lines):
         last = lines[data_lines[-1]].strip()[:80]
-        raise UserError(f'data.header names {width} columns, and {file} has rows such as "{last}".')
+        raise WidthError(f'data.header names {width} columns, and {file} has rows such as "{last}".')
     return delimiter, spec.header, min(fitting[delimiter], default=len(lines))
 
 

@@ -148,6 +148,6 @@ def tidy_column(column: pl.Series) -> pl.Series:
         return column
     if column.dtype.is_float() or column.dtype.is_decimal():  # as whole numbers become once one is blank
         return plain_spelling(column.cast(pl.String).replace("NaN", None))
-    text = column.cast(pl.String).str.strip_chars().replace("", None)
+    text = column.cast(pl.String).str.strip_chars_end("\0").str.strip_chars().replace("", None)
     is_ascii = text.str.len_bytes().equals(text.str.len_chars())
     return text if is_ascii else by_value(text, lambda values: values.str.normalize("NFC"))

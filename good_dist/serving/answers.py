@@ -41,7 +41,8 @@ def score_pairs(
     if len(src) != len(dst):
         raise UserError(f"There are {len(src):,} products in src and {len(dst):,} in dst.")
     questions = questions_of(context, targets, len(src), "pairs")
-    node_ids = _to_indices(find_node_ids(pl.concat([src, dst]), targets.products)).reshape(2, -1)
+    ends = pl.concat([targets.products.as_sources(src), dst])
+    node_ids = _to_indices(find_node_ids(ends, targets.products)).reshape(2, -1)
 
     def ask(index: int, rows: Indices) -> pl.DataFrame:
         pairs = _to_tensor(node_ids[:, rows], targets)
@@ -56,7 +57,7 @@ def list_partners(targets: TargetModels, items: pl.Series, context: Contexts, op
     """The answer of `Forecast.recommend`."""
     options.check(targets.has_rates)
     questions = questions_of(context, targets, len(items), "items")
-    found = _find_subjects(items, targets, options)
+    found = _find_subjects(targets.products.as_sources(items), targets, options)
     node_ids = _to_indices(found)
     is_answered = (node_ids != UNKNOWN) | options.fill_unknown
     questions = questions.filter(is_answered & _is_first_mention(items, questions))

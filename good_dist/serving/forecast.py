@@ -149,7 +149,7 @@ class Forecast:
             table = read_frame(items, ITEM_COLUMNS)
             context = contexts_of_table(table, context, self.targets)
             items = table["item"]
-        items = self.products.table["item"] if items is None else as_text(items)
+        items = self.products.source_keys() if items is None else as_text(items)
         options = ListOptions(top, self.read_rules(rules, stock), by, details, reasons, fill_unknown)
         return answers.list_partners(self.targets, items, context, options).collect()
 

@@ -1,18 +1,22 @@
-"""Pairs that are known not to belong together: those returned together, or those in a user's file."""
+"""Pairs that are known not to belong together: returned together, or listed in an edge list or a file."""
 
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from good_dist.datasets.baskets import basket_matrix
+from good_dist.datasets.edge_list import NON_LINKS
 from good_dist.io.columns import ColumnSpec
 from good_dist.io.tables import read_table
 from good_dist.io.values import parse_numbers
 from good_sharding.errors import UserError, listing, suggestion
+from good_sharding.snapshot_sets import STATIC_SEASONS
 from good_sharding.snapshots import Dataset, Snapshot
+from good_sharding.spelling import spelled_as
 
 
 def return_baskets(dataset: Dataset, snapshot: Snapshot, max_basket: int) -> pl.DataFrame:
@@ -32,6 +36,18 @@ def returned_together(
     return incidence.T.tocsr()[node_ids] @ incidence
 
 
+def given_non_links(dataset: Dataset, snapshot: Snapshot) -> csr_array:
+    """[N, N]: 1 for each non-link that an edge list gives in this snapshot, both ways unless directed."""
+    shape = (dataset.nodes, dataset.nodes)
+    if NON_LINKS not in dataset.tables:
+        return csr_array(shape, dtype=np.float32)
+    season = snapshot.season if isinstance(snapshot.season, int) else STATIC_SEASONS[snapshot.season]
+    pairs = dataset.table(NON_LINKS).filter(context=snapshot.context, season=season).collect()
+    endpoints = (pairs["src"].to_numpy(), pairs["dst"].to_numpy())
+    matrix = csr_array((np.ones(len(pairs), np.float32), endpoints), shape=shape)
+    return matrix if dataset.metadata.directed else matrix + matrix.T
+
+
 @dataclass(frozen=True)
 class ListedNegatives:
     """The pairs of `negatives.file` that apply to the targets. An undirected pair is listed both ways."""
@@ -49,16 +65,18 @@ class ListedNegatives:
 
 def read_listed_negatives(path: str, dataset: Dataset, targets: list[str]) -> ListedNegatives:
     """Read a table of `src,dst[,context][,weight]`, and keep the pairs of known products for the targets."""
-    rows = read_table(path, ColumnSpec(["src", "dst"], ["context", "weight"]))
+    rows = read_table(path, ColumnSpec(["src", "dst"], ["context", "weight"], keeps_places=True))
+    contexts = dataset.metadata.contexts
     rows = rows.select(
-        src=dataset.products.node_ids(rows["src"]),
+        src=dataset.products.node_ids(dataset.products.as_sources(rows["src"])),
         dst=dataset.products.node_ids(rows["dst"]),
-        context=rows["context"] if "context" in rows else pl.lit(None, pl.String),
-        weight=parse_numbers(rows["weight"], str(path)).fill_null(1) if "weight" in rows else 1.0,
+        context=spelled_as(rows["context"], pl.Series(contexts))
+        if "context" in rows
+        else pl.lit(None, pl.String),
+        weight=parse_numbers(rows["weight"], rows).fill_null(1) if "weight" in rows else 1.0,
     )
     if not (rows["weight"] > 0).all():
         raise UserError(f"{path} has a weight that is not positive.")
-    contexts = dataset.metadata.contexts
     if unknown := sorted(set(rows["context"].drop_nulls().unique()) - set(contexts)):
         hint = suggestion(unknown[0], contexts)
         raise UserError(f'{path} names the context "{unknown[0]}", which the data lacks.{hint}')

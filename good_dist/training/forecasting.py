@@ -58,7 +58,7 @@ def sample_recommendations(job: Job, forecast: Forecast) -> pl.DataFrame:
     for context in forecast.contexts[:SAMPLE_TARGETS]:
         demand = forecast.targets[context].scorer.demand
         node_ids = _sample_products(demand.sales.cpu().numpy() if demand else input_sales())
-        items = forecast.products.table["item"].gather(node_ids)
+        items = forecast.products.source_keys(node_ids)
         lists = forecast.recommend(items, SAMPLE_PARTNERS, context, details=forecast.has_rates)
         samples.append(lists.with_columns(context=pl.lit(context)))
     return pl.concat(samples)

@@ -13,6 +13,9 @@ from good_sharding.spelling import plain_spelling
 
 # Building a hash table of all products pays only for a query of more than this fraction of them.
 HASHED_FRACTION = 1 / 16
+# In a bipartite graph, the nodes that links start from have this type, and this prefix to their ids.
+SRC_TYPE = "src"
+SRC_PREFIX = "src:"
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,21 @@ class Products:
             return node_ids
         return node_ids.fill_null(self._find(plain_spelling(item_keys)))
 
+    @cached_property
+    def is_bipartite(self) -> bool:
+        """Whether the ids of `src` and of `dst` name different nodes."""
+        sources = self.table.filter(type=SRC_TYPE)["item"]
+        return len(sources) > 0 and bool(sources.str.to_lowercase().str.starts_with(SRC_PREFIX).all())
+
+    def as_sources(self, item_keys: pl.Series) -> pl.Series:
+        """The keys under which the ids in a user's `src` column are stored."""
+        return item_keys.str.replace(f"(?i)^({SRC_PREFIX})?", SRC_PREFIX) if self.is_bipartite else item_keys
+
+    def source_keys(self, node_ids: NDArray[np.int64] | None = None) -> pl.Series:
+        """The ids that a `src` column would have for these nodes, or for all, less any that are no `src`."""
+        nodes = self.table if node_ids is None else self.table[node_ids]
+        return _without_prefix(nodes.filter(type=SRC_TYPE)["item"]) if self.is_bipartite else nodes["item"]
+
     def save(self, folder: Path) -> None:
         """Write the products and their aliases into `folder`, as two Parquet files."""
         self.table.write_parquet(folder / "products.parquet")
@@ -83,3 +101,7 @@ class Products:
         aliased = self.aliases.join(numbered, on="item").select(item="alias", node_id="node_id")
         index = pl.concat([numbered.select("item", "node_id"), aliased]).sort("item")
         return index["item"], index["node_id"].cast(pl.Int64)
+
+
+def _without_prefix(item_keys: pl.Series) -> pl.Series:
+    return item_keys.str.replace(f"(?i)^{SRC_PREFIX}", "")

@@ -50,3 +50,13 @@ def test_the_table_is_read_again_only_if_it_has_changed(monkeypatch):
         patch.delattr(markets, "read_table")
         assert markets_of("context,size\n7,big").rows() == [("7", "big")]
     assert markets_of("context,size\n7,small").rows() == [("7", "small")]
+
+
+def test_numbers_are_written_plainly_and_text_is_left_alone():
+    table = markets_of('context,size,place\n7,"1.200,5",NA\n8,n/a,"1,2"\n9,80,EU')
+    assert table.rows() == [("7", "1200.5", "NA"), ("8", None, "1,2"), ("9", "80", "EU")]
+
+
+def test_a_table_of_other_markets_is_pointed_out():
+    with pytest.warns(UserWarning, match="describes none of the data's markets, such as 1, 2"):
+        markets_of("context,size\n7,big", contexts=["1", "2"])

@@ -33,6 +33,7 @@ SAVED_AS = {
     "title": ("Sales, by item\n\n" + CLEAN + "\n,,\n").encode(),
     "old mac": CLEAN.replace("\n", "\r").encode(),
     "utf-16 with no mark": CLEAN.encode("utf-16-be"),
+    "padded": CLEAN.replace("NA", "NA\0\0").encode(),
     "fenced": f"```csv\n{CLEAN}```\n".encode(),
     "sql client": (CLEAN.replace("name\n", "name\n----,-------,----\n") + "\n(2 rows affected)\n").encode(),
     "spaces": 'A title\nitem   context name\n00123  NA "Crème, 12"" brûlée" \n 1e5 Österreich\n'.encode(),

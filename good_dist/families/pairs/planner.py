@@ -58,7 +58,7 @@ class PairsPlanner(Planner):
         markets = self.metadata.contexts
         if suggested := super().default_targets():
             markets = suggested
-        elif len(self.seasonal(markets)) < len(markets):
+        elif len(markets) > 1 and len(self.seasonal(markets)) < len(markets):
             return []
         return list(dict.fromkeys([*markets, *self.config.task.like]))
 
@@ -85,8 +85,8 @@ class PairsPlanner(Planner):
             or self.except_targets(self.metadata.contexts)
             or self.seasonal(self.metadata.contexts)
         )
-        if not inputs:
-            return super().choose_inputs()
+        if not inputs:  # all are static targets. A lone one can only be predicted from its own training links
+            return self.targets if len(self.targets) == 1 else super().choose_inputs()
         if (
             not task.own_history
             and len(inputs) == 1
