@@ -1,10 +1,13 @@
 """The held-out pairs and queries of one context, on which the model and every baseline are measured."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+import numpy as np
 import torch
+from scipy.sparse import csr_array, triu
 from torch import Tensor
 
 from good_dist.config.schema import NegativesConfig
@@ -15,6 +18,7 @@ from good_dist.evaluation.gains import HeldOutGains
 from good_dist.evaluation.held_out_season import HeldOutSeason
 from good_dist.sampling import keyed
 from good_dist.sampling.links import LinkTable
+from good_dist.tasks.listed_negatives import given_non_links
 from good_sharding.errors import UserError
 from good_sharding.snapshots import WHOLE, Direction, Snapshot
 
@@ -27,7 +31,7 @@ MAX_KEPT_GAINS = 2**18  # queries times nodes. So few are computed once for all 
 
 @dataclass(frozen=True)
 class PairSample:
-    """Links and as many negatives. A rank scores its local pairs, which all-gather into the order of all."""
+    """Links and negatives. A rank scores its local pairs, which all-gather into the order of all."""
 
     local_src: Tensor
     local_dst: Tensor
@@ -105,8 +109,10 @@ class EvaluationSet:
 
     @cached_property
     def pairs(self) -> PairSample:
-        """A sample of the links, with uniform negatives."""
-        return self._sample_pairs("uniform")
+        """A sample of the links, with the non-links that the edge list gives, or else uniform negatives."""
+        sample = self._sample_pairs("uniform")
+        given = given_non_links(self.job.dataset, self.labels)
+        return self._with_negatives(sample, given) if given.nnz else sample
 
     @cached_property
     def weighted_negatives(self) -> WeightedPairs:
@@ -209,6 +215,18 @@ class EvaluationSet:
             dst=self.book.world.all_gather(pairs.dst),
             is_link=self._all_gather_mask(pairs.label),
         )
+
+    def _with_negatives(self, sample: PairSample, non_links: csr_array) -> PairSample:
+        """The sample's links, and the same share of these non-links [N, N]."""
+        listed = non_links.tocoo() if self.job.dataset.metadata.directed else triu(non_links, format="coo")
+        ends = torch.from_numpy(np.stack(listed.coords)).to(sample.src)
+        wanted = math.ceil(listed.nnz * min(self.budget.links / self.link_count, 1))
+        ends = ends[:, keyed.subset(keyed.key("non-links"), listed.nnz, wanted).to(ends.device)]
+        ends = torch.cat([torch.stack([sample.src, sample.dst])[:, sample.is_link], ends], dim=1)
+        index, _ = self.book.find_local(ends[0])
+        src, dst = ends[:, index]
+        is_link = self._all_gather_mask(index < sample.is_link.sum())
+        return PairSample(src, dst, self.book.world.all_gather(src), self.book.world.all_gather(dst), is_link)
 
     def _all_gather_mask(self, mask: Tensor) -> Tensor:
         return self.book.world.all_gather(mask.byte()).bool()

@@ -36,7 +36,7 @@ class LinkTable:
         is_known = torch.from_numpy(dataset.known_products(season)).to(book.world.device)
         self._book = book
         self._grid = Grid(book, node_types, len(labels))
-        self._negative_sampler = NegativeSampler(job, self._grid, all_links or labels, is_known)
+        self._negative_sampler = NegativeSampler(job, self._grid, all_links or labels, is_known, labels)
 
         cells, _ = self._grid.cells_of([dataset.rows([label], book.local_ids, "out") for label in labels])
         if not dataset.metadata.directed:

@@ -20,7 +20,7 @@ from good_dist.sampling.pair_pools import (
     contains,
 )
 from good_dist.tasks.job import Job
-from good_dist.tasks.listed_negatives import returned_together
+from good_dist.tasks.listed_negatives import given_non_links, returned_together
 from good_sharding.snapshots import Direction, Snapshot
 
 MAX_FILE_WEIGHT = 2**20  # a pool's weights are integers, so those of a file are scaled up to this and rounded
@@ -52,10 +52,18 @@ class NegativeSampler:
     first drawn from.
     """
 
-    def __init__(self, job: Job, grid: Grid, snapshots: Sequence[Snapshot], is_known: Tensor) -> None:
+    def __init__(
+        self,
+        job: Job,
+        grid: Grid,
+        snapshots: Sequence[Snapshot],
+        is_known: Tensor,
+        labels: Sequence[Snapshot],
+    ) -> None:
         self._job = job
         self._grid = grid
         self._snapshots = snapshots
+        self._labels = labels  # the same, or the splits of them whose given non-links may be drawn
         self._is_known = is_known
         self._local_ids = grid.book.local_ids
         self._directed = job.dataset.metadata.directed
@@ -70,6 +78,7 @@ class NegativeSampler:
             "returns": lambda request: _draw(self._returns_pool(by_frequency=False), request),
             "returns-by-frequency": lambda request: _draw(self._returns_pool(by_frequency=True), request),
             "file": lambda request: _draw(self._file_pool, request),
+            "given": lambda request: _draw(self._given_pool, request),
         }
 
     def sample(self, strategy: str, request: NegativeRequest) -> LocalTriples:
@@ -160,6 +169,12 @@ class NegativeSampler:
         assert listed is not None
         weights = [listed.rows(snapshot.context, self._local_ids) for snapshot in self._snapshots]
         return self._listed_pool(weights, scale=MAX_FILE_WEIGHT / listed.pairs["weight"].to_numpy().max())
+
+    @cached_property
+    def _given_pool(self) -> Pool:
+        """The pool of the non-links that the edge list gives beside the labels."""
+        matrices = [given_non_links(self._job.dataset, label)[self._local_ids] for label in self._labels]
+        return self._listed_pool(matrices, scale=1)
 
     def _listed_pool(self, matrices: Sequence[csr_array], scale: float) -> Pool:
         """The pool of those entries of each target's matrix [local nodes, N] that can be negatives."""

@@ -166,5 +166,5 @@ def test_with_no_header_lines_only_the_held_out_file_may_have_labels():
     test = write("test.txt", "n1 r0 n5 1\nn2 r0 n7 0")
     dataset = dataset_of(source, *DIRECTED, "data.header=[src, context, dst, label]", f"data.test={test}")
     assert given_non_links(dataset, Snapshot("r0", "test")).nnz == 1
-    with pytest.raises(UserError, match=r'names 4 columns, and .*train.txt has rows such as "n4 r2 n7"'):
+    with pytest.raises(UserError, match=r'names 4 columns, and .*train.txt has rows such as "n5 r1 n10"'):
         dataset_of(source, *DIRECTED, "data.header=[src, context, dst, weight]")

@@ -12,6 +12,7 @@ from good_dist.distributed.partition_book import PartitionBook
 from good_dist.nn.sparse import CsrMatrix
 from good_dist.sampling import keyed
 from good_dist.sampling.pair_pools import contains
+from good_dist.tasks.listed_negatives import given_non_links
 from good_sharding.snapshots import Dataset, Snapshot
 
 POSITIVES = 8  # for each query
@@ -20,6 +21,7 @@ NEGATIVES = 56  # for each query
 LINKED_QUERY_SHARE = 0.8
 # This share of the negatives is drawn by degree, as popular nodes make up most of the softmax's sum.
 POPULAR_NEGATIVE_SHARE = 0.5
+GIVEN_NEGATIVES = 8  # of a query's negatives are drawn from the non-links that the edge list gives it, if any
 
 
 class Partners(NamedTuple):
@@ -65,9 +67,14 @@ class QuerySampler:
         link_rows = torch.repeat_interleave(self._link_offsets.diff())
         self._link_cells = link_rows * dataset.nodes + links.columns  # local row · N + partner, ascending
 
+        non_links = CsrMatrix.from_scipy(given_non_links(dataset, snapshot)[book.local_ids], device)
+        self._non_link_offsets = non_links.offsets.long()
+        self._non_link_ids = non_links.columns.long()
+
         self.degrees = torch.from_numpy(dataset.degrees([snapshot], "out")).to(device)
         in_degrees = torch.from_numpy(dataset.degrees([snapshot], "in")).to(device)
         known_ids = torch.from_numpy(dataset.known_products(season)).to(device).nonzero()[:, 0]
+        self._known_count = len(known_ids)
         self.query_distribution = NodeDistribution(self.degrees.sign(), LINKED_QUERY_SHARE, known_ids)
         self._negative_distribution = NodeDistribution(in_degrees, POPULAR_NEGATIVE_SHARE, known_ids)
 
@@ -83,6 +90,8 @@ class QuerySampler:
         positive_slots, negative_slots = slots.split([POSITIVES, NEGATIVES], dim=1)
         positives = self._positives(rows, keyed.key(key, "links"), positive_slots)
         negatives = self._negatives(rows, keyed.key(key, "partners"), negative_slots)
+        if len(self._non_link_ids):
+            self._mix_in_given(negatives, rows, keyed.key(key, "given"), negative_slots[:, :GIVEN_NEGATIVES])
         return Partners(
             node_ids=torch.cat([positives.node_ids, negatives.node_ids], dim=1),
             importance=torch.cat([positives.importance, negatives.importance], dim=1).float(),
@@ -106,3 +115,12 @@ class QuerySampler:
             is_negative &= node_ids != self._book.node_ids[rows, None]
         expected_draws = self._negative_distribution.probabilities[node_ids] * NEGATIVES
         return Partners(node_ids, is_negative / expected_draws)
+
+    def _mix_in_given(self, negatives: Partners, rows: Tensor, key: int, slots: Tensor) -> None:
+        """Overwrite a query's first negatives with its given non-links, each as heavy as a uniform draw."""
+        starts = self._non_link_offsets[rows, None]
+        counts = self._non_link_offsets[rows + 1, None] - starts
+        has_given = counts[:, 0] > 0
+        picks = starts + keyed.noise(key, slots) % counts.clamp(min=1)
+        negatives.node_ids[has_given, :GIVEN_NEGATIVES] = self._non_link_ids[picks[has_given]]
+        negatives.importance[has_given, :GIVEN_NEGATIVES] = self._known_count / NEGATIVES

@@ -3,7 +3,8 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-from good_dist.config.schema import Config
+from good_dist.config.schema import Config, NegativesConfig
+from good_dist.datasets.edge_list import NON_LINKS
 from good_dist.families.base import Family
 from good_dist.families.paper.planner import PaperPlanner
 from good_dist.families.paper.recipes import Recipe
@@ -13,7 +14,7 @@ from good_dist.tasks.listed_negatives import return_baskets
 from good_dist.tasks.planning import EdgeCounts
 from good_dist.tasks.windows import Task, Window
 from good_sharding.errors import UserError
-from good_sharding.snapshots import Metadata
+from good_sharding.snapshots import Dataset, Metadata
 
 if TYPE_CHECKING:
     from good_dist.families.link_model import LinkModel
@@ -60,6 +61,13 @@ class PaperFamily(Family):
 
     def plan_task(self, config: Config, metadata: Metadata, edge_counts: EdgeCounts) -> Task:
         return PaperPlanner(config, metadata, edge_counts, self._final_recipe).plan()
+
+    def complete_settings(self, config: Config, dataset: Dataset, task: Task) -> Config:
+        """Draw half of the negatives from an edge list's non-links, unless the user has chosen a mix."""
+        if NON_LINKS in dataset.tables and config.negatives.mix == NegativesConfig().mix:
+            negatives = config.negatives.model_copy(update={"mix": {"uniform": 1.0, "given": 1.0}})
+            config = config.model_copy(update={"negatives": negatives})
+        return super().complete_settings(config, dataset, task)
 
     def check_job(self, job: Job) -> None:
         _check_exact_first_hop(job)
