@@ -138,7 +138,8 @@ def recommend(
 @click.option("--host", default="127.0.0.1", show_default=True, help="Any but loopback needs a token.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 picks one.")
 @_rules_option
-def serve(run: Path, host: str, port: int, rules: Path | None) -> None:
+@click.option("--precompute", is_flag=True, help="Make every product's list first, for a high load.")
+def serve(run: Path, host: str, port: int, rules: Path | None, precompute: bool) -> None:
     """Answer /recommend, /complete and /score over HTTP. RUN may be an export.
 
     It takes up a new export in the same folder, and new rules, while it runs. If the variable GOOD_DIST_TOKEN
@@ -150,7 +151,7 @@ def serve(run: Path, host: str, port: int, rules: Path | None) -> None:
     def announce(forecast: "Forecast", url: str) -> None:
         click.echo(plain(f"Serving {run}{_period_remark(forecast)}, at {url}/docs"), err=True)
 
-    run_server(run, rules, host, port, os.environ.get(TOKEN_VARIABLE) or None, announce)
+    run_server(run, rules, precompute, host, port, os.environ.get(TOKEN_VARIABLE) or None, announce)
 
 
 @click.command()

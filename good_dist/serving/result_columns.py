@@ -43,14 +43,26 @@ def score_columns(target: TargetModel, pairs: Tensor, details: bool) -> Columns:
     return Columns(numbers | {"question": torch.arange(len(src))})
 
 
-def partner_columns(targets: TargetModels, context: str, queries: Tensor, options: ListOptions) -> Columns:
-    """The lists of the queries [Q]. One that is `UNKNOWN` gets the best sellers."""
+def partner_columns(
+    targets: TargetModels,
+    context: str,
+    queries: Tensor,
+    options: ListOptions,
+    precomputed: TopK | None = None,
+) -> Columns:
+    """The lists of the queries [Q]. One that is `UNKNOWN` gets the best sellers.
+
+    `precomputed` has the lists of all nodes in the default order, under the same rules.
+    """
     target = targets[context]
     rules = options.rules.in_market(context)
     top = min(options.top, len(targets.products) - 1)
     by_affinity = targets.has_rates and options.by != "baskets"
     is_known = queries != UNKNOWN
-    best = target.top_partners(queries[is_known], top, rules, by_affinity)
+    if precomputed and options.by != "baskets" and top <= precomputed.node_ids.shape[1]:
+        best = precomputed.select(queries[is_known], top)
+    else:
+        best = target.top_partners(queries[is_known], top, rules, by_affinity)
     if not is_known.all():
         best = best.filled_with(target.best_sellers(top, rules), is_known)
 

@@ -15,6 +15,15 @@ class TopK(NamedTuple):
     probabilities: Tensor  # [Q, K], in fp64: what users get as the score. Both are NaN if it is no pair
     basis: Tensor  # [Q]: each list's `Basis`
 
+    def select(self, rows: Tensor, top: int) -> "TopK":
+        """The first `top` ranks of some of the lists."""
+        return TopK(
+            self.node_ids[rows, :top],
+            self.scores[rows, :top],
+            self.probabilities[rows, :top],
+            self.basis[rows],
+        )
+
     def filled_with(self, other: "TopK", is_own: Tensor) -> "TopK":
         """One list for each entry of a mask: these in turn where it is true, and elsewhere `other`'s one."""
         index = (is_own.cumsum(0) - 1).where(is_own, -1)

@@ -1,6 +1,7 @@
 """`good-dist serve`, as a real process on loopback."""
 
 import contextlib
+import json
 import os
 import re
 import shutil
@@ -11,13 +12,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
+import polars as pl
 import pytest
 from fastapi import HTTPException
+from polars.testing import assert_frame_equal
 
 import good_dist
 from good_dist.serving.server import schemas
 from good_dist.serving.server.access import check_token
 from good_dist.serving.server.responder import Responder
+from good_dist.serving.target_model import TargetModel
 from good_sharding.errors import UserError
 from helpers import ROOT, SMALL_PAIRS, cli, running, shop_log, wait_until, write
 
@@ -117,6 +121,29 @@ def test_a_mistake_in_a_batch_fails_only_its_own_request(run):
     assert [type(outcome) for outcome in outcomes] == [bytes, HTTPException, HTTPException, bytes]
 
 
+def test_precomputed_lists_equal_live_ones_and_need_no_search(run, monkeypatch):
+    forecast = good_dist.load(run)
+    rules = forecast.read_rules({"exclude": "p5", "pin": "p2"})
+    live = Responder(forecast, rules)
+    precomputed = Responder(forecast, rules)
+    precomputed.precompute(threading.Event())
+
+    def ask(responder, **options):
+        requests = [
+            schemas.RecommendRequest(item=item, context="west", fill_unknown=True, details=True, **options)
+            for item in ("p1", "gone", "NA")
+        ]
+        return pl.DataFrame(
+            [row for answer in responder.respond(requests) for row in json.loads(answer)["partners"]]
+        )
+
+    for options in ({"top": 21}, {"by": "baskets"}):
+        assert_frame_equal(ask(precomputed, **options), ask(live, **options))
+    expected = ask(live, top=3)
+    monkeypatch.delattr(TargetModel, "top_partners")
+    assert_frame_equal(ask(precomputed, top=3), expected, rel_tol=1e-4)
+
+
 def test_an_unknown_product_and_an_empty_cart_get_the_best_sellers_on_request(client, run):
     expected = good_dist.load(run).recommend("gone", context="north", fill_unknown=True)["dst"].to_list()
     cart = client.post("/complete", json={"items": [], "context": "north", "fill_unknown": True})
@@ -200,7 +227,7 @@ def test_new_exports_and_rules_are_taken_up_and_broken_ones_are_not_without_a_fa
             statuses.add(client.post("/complete", json={"items": ["p1"], "context": "west"}).status_code)
         return statuses
 
-    with serving("served", "--rules=rules.yaml") as client, ThreadPoolExecutor() as threads:
+    with serving("served", "--rules=rules.yaml", "--precompute") as client, ThreadPoolExecutor() as threads:
         asking = threads.submit(keep_asking)
         try:
             assert listed(recommend(client, "p1"))[0] == "p4"

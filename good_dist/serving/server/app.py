@@ -33,6 +33,7 @@ BACKLOG = 2048  # connections that the system holds until they are accepted
 def run_server(
     path: Path,
     rules_file: Path | None,
+    precomputes: bool,
     host: str,
     port: int,
     token: str | None,
@@ -40,14 +41,16 @@ def run_server(
 ) -> None:
     """Serve a run or an export until SIGTERM or Ctrl-C. `on_ready` is told the forecast and the URL."""
     check_token(host, token)
-    torch.set_num_threads(max(torch.get_num_threads() // THREADS, 1))
     gc.freeze()  # or each full collection would stop all requests, to go through what was imported
-    reloader = Reloader(path, rules_file)
+    reloader = Reloader(path, rules_file, precomputes)
+    torch.set_num_threads(max(torch.get_num_threads() // THREADS, 1))
     config = uvicorn.Config(make_app(reloader, token), access_log=False, server_header=False, backlog=BACKLOG)
     config.load()
     is_ipv6 = ":" in host
     try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if is_ipv6 else socket.AF_INET)
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if is_ipv6 else socket.AF_INET, backlog=BACKLOG
+        )
     except OSError as error:
         raise UserError(f"Cannot listen on {host}:{port}: {error}. Give another --host or --port.") from None
     with listener:

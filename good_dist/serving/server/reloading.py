@@ -6,9 +6,10 @@ import os
 import shutil
 import sys
 import tempfile
+import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,10 +37,12 @@ class _Stamps(NamedTuple):
 class Reloader:
     """Has the `responder` of the newest files that could be loaded. One is warmed up before it takes over."""
 
-    def __init__(self, path: Path, rules_file: Path | None) -> None:
+    def __init__(self, path: Path, rules_file: Path | None, precomputes: bool) -> None:
         self._path = path
         self._rules_file = rules_file
         self._rule_files = [rules_file] if rules_file else []  # with the tables that it names, once read
+        self._precomputes = precomputes
+        self._is_cancelled = threading.Event()
         self.is_stale = False
         self._tried = self._stamp()
         self.responder = self._load()
@@ -47,7 +50,8 @@ class Reloader:
     async def run(self) -> None:
         """Load each change of the files, until cancelled."""
         previous = self._tried
-        with ThreadPoolExecutor(1, "reloader", _yield_to_requests) as thread:
+        with ThreadPoolExecutor(1, "reloader", _yield_to_requests) as thread, ExitStack() as on_exit:
+            on_exit.callback(self._is_cancelled.set)  # or a stop would wait for all lists
             while True:
                 await asyncio.sleep(POLL_SECONDS)
                 stamps = await asyncio.wrap_future(thread.submit(self._stamp))
@@ -78,6 +82,8 @@ class Reloader:
         self._rule_files = list(responder.rules.files)
         if is_new:
             responder.warm_up()
+        if self._precomputes:
+            responder.precompute(self._is_cancelled)
         return responder
 
     def _stamp(self) -> _Stamps:

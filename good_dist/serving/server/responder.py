@@ -1,5 +1,6 @@
 """Answers the server's requests from one version of a forecast. Requests that are alike share a call."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -12,6 +13,7 @@ from cachetools import LRUCache
 from fastapi import HTTPException
 from torch import Tensor
 
+from good_dist.io.stages import stage
 from good_dist.retrieval.carts import Carts
 from good_dist.serving.cold_start import Basis
 from good_dist.serving.contexts import find_target
@@ -27,9 +29,13 @@ from good_dist.serving.result_columns import (
 from good_dist.serving.rules import Rules
 from good_dist.serving.server import schemas
 from good_dist.serving.server.schemas import CompleteRequest, RecommendRequest, Request, ScoreRequest
+from good_dist.serving.top_k import TopK
 from good_sharding.errors import UserError, listing
 
 CACHED_BYTES = 2**26  # of answers to /recommend, which is room for about 50,000 lists of ten
+PRECOMPUTED_TOP = 20
+MAX_PRECOMPUTED_LISTS = 2**20  # they take 400 MB, and up to an hour
+PRECOMPUTED_AT_ONCE = 512
 
 Outcome = bytes | Exception  # an answer in JSON, or why there is none
 NodeIds = dict[str, int]  # of the products of one request, with `UNKNOWN` for some
@@ -49,6 +55,7 @@ class Responder:
             forecast.period.to_json() if forecast.period else dict.fromkeys(schemas.Dates.model_fields)
         )
         self.cache: LRUCache[Request, bytes] = LRUCache(CACHED_BYTES, getsizeof=len)  # for one thread only
+        self._precomputed: dict[str, TopK] = {}
         self._items = forecast.products.table["item"].to_list()
         self._names = forecast.products.table["name"].to_list()
         self._node_ids = {item: node_id for node_id, item in enumerate(self._items)}
@@ -66,6 +73,29 @@ class Responder:
             for outcome in self.respond(requests):
                 if isinstance(outcome, Exception):
                     raise outcome
+
+    def precompute(self, is_cancelled: threading.Event) -> None:
+        """Make every product's list in every target, so that /recommend only has to look it up."""
+        targets = self.forecast.targets
+        count = len(targets) * len(self._items)
+        if count > MAX_PRECOMPUTED_LISTS:
+            raise UserError(
+                f"--precompute makes at most {MAX_PRECOMPUTED_LISTS:,} lists, and {len(targets):,} targets "
+                f"of {len(self._items):,} products have {count:,}. Leave it out."
+            )
+        top = min(PRECOMPUTED_TOP, len(self._items) - 1)
+        with stage("Precomputing lists", count) as progress:
+            for context, target in targets.items():
+                rules = self.rules.in_market(context)
+                chunks = []
+                for queries in torch.arange(len(self._items), device=targets.device).split(
+                    PRECOMPUTED_AT_ONCE
+                ):
+                    if is_cancelled.is_set():
+                        return
+                    chunks.append(target.top_partners(queries, top, rules, by_affinity=targets.has_rates))
+                    progress.advance(len(queries))
+                self._precomputed[context] = TopK.concat(chunks, top, targets.device)
 
     def respond(self, requests: Sequence[Request]) -> list[Outcome]:
         """Return each request's answer, or its error. A mistake in one does not affect the others."""
@@ -130,7 +160,9 @@ class Responder:
 
     def _recommend(self, node_ids: Sequence[NodeIds], context: str, options: ListOptions) -> Columns:
         queries = self._to_tensor([node_id for ids in node_ids for node_id in ids.values()])
-        return partner_columns(self.forecast.targets, context, queries, options)
+        return partner_columns(
+            self.forecast.targets, context, queries, options, self._precomputed.get(context)
+        )
 
     def _complete(self, node_ids: Sequence[NodeIds], context: str, options: ListOptions) -> Columns:
         contents = [sorted(set(ids.values()) - {UNKNOWN}) for ids in node_ids]
