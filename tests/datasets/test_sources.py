@@ -85,4 +85,5 @@ def test_a_folder_named_like_a_kind_of_data_is_read_as_a_path():
 )
 def test_the_fingerprints_that_stored_runs_hold_do_not_change(overrides, fingerprint):
     Path("rows.csv").write_bytes(b"item\n1\n")
-    assert dataset_fingerprint(load_config(None, overrides).data, version=2) == fingerprint
+    data = load_config(None, [*overrides, "data.max_basket=200"]).data  # whose default goes by the model
+    assert dataset_fingerprint(data, version=2) == fingerprint
