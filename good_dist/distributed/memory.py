@@ -25,6 +25,12 @@ def keep_freed_memory() -> None:
         libc.mallopt(M_TRIM_THRESHOLD, 2**30)
 
 
+def release_freed_memory() -> None:
+    """Hand back what the C allocator has kept, before a stage whose tensors are too large to reuse it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def peak_gib(world: World) -> float:
     """The most GiB of memory that any rank has used so far, on its GPU if it has one. Every rank calls it."""
     if world.device.type == "cuda":

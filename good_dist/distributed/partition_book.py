@@ -1,6 +1,7 @@
 """Which rank owns each node, and how a rank fetches the rows of nodes that others own."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -101,7 +102,18 @@ class PartitionBook:
 
     def all_gather(self, h: Tensor) -> Tensor:
         """Gather every rank's h [local nodes, ...] into [N, ...], by node id. Every rank calls it."""
-        return self.world.all_gather(h).index_select(0, self.slots)
+        if self.world.size == 1:
+            return h
+        # One rank's rows at a time, so that the result is never held twice.
+        gathered = h.new_empty(self.nodes, *h.shape[1:])
+        for rank, node_ids in enumerate(self._ids_by_rank):
+            gathered[node_ids] = self.world.broadcast_rows(h, len(node_ids), rank)
+        return gathered
+
+    @cached_property
+    def _ids_by_rank(self) -> tuple[Tensor, ...]:
+        """The node ids that each rank owns, ascending."""
+        return self.slots.argsort().int().split(self._nodes_per_rank)
 
 
 def distinct(ids: Tensor, bound: int) -> tuple[Tensor, Tensor]:

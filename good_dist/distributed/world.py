@@ -77,6 +77,13 @@ class World:
             dist.broadcast(rows_of_rank, rank, group=self.group)
         return gathered
 
+    def broadcast_rows(self, rows: Tensor, count: int, sender: int) -> Tensor:
+        """Return the `count` rows of the rank `sender`. The others' `rows` give only their width and type."""
+        sent = rows.detach().contiguous() if self.rank == sender else rows.new_empty(count, *rows.shape[1:])
+        if sent.numel():
+            dist.broadcast(sent, sender, group=self.group)
+        return sent
+
     def broadcast(self, number: int) -> int:
         """Return the main rank's `number` on every rank."""
         return int(self.all_reduce(torch.tensor(number if self.is_main else 0, device=self.device)))

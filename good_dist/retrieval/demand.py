@@ -21,7 +21,7 @@ class PairDetails(NamedTuple):
     baskets: Tensor  # λ: the baskets that are expected to hold both products
     confidence: Tensor  # the share of src's baskets that also hold dst
     lift: Tensor  # λ / e
-    affinity: Tensor  # about (λ - e) / √(e + 1). See `forecast_affinity`
+    affinity: Tensor  # about (λ - e) / √(e + 1). See `Demand.affinity`
 
 
 def affinity(baskets: Tensor, chance: Tensor) -> Tensor:
@@ -30,16 +30,6 @@ def affinity(baskets: Tensor, chance: Tensor) -> Tensor:
     Lift is largest for pairs that hardly ever sell, and the count for best sellers. This lies between them.
     """
     return (baskets - chance) * (chance + 1).rsqrt()
-
-
-def forecast_affinity(rates: Tensor, chance: Tensor) -> Tensor:
-    """The `affinity` of forecast rates, shrunk by x² / (x² + (e / 4)²) for the excess x = λ - e.
-
-    A best seller shares so many baskets by chance that a small error in e would pass for an affinity with
-    every product. The shrinkage halves the affinity at a lift of 1.25, and keeps 94% of it at a lift of 2.
-    """
-    squared_excess = (rates / chance - 1).square()
-    return affinity(rates, chance) / (1 + CHANCE_ERROR**2 / squared_excess)
 
 
 @dataclass(frozen=True)
@@ -56,6 +46,7 @@ class Demand:
     src_degrees: Tensor  # [N]
     dst_degrees: Tensor  # [N]: the same, unless the graph is directed
     total_degree: float  # of all products
+    chance_error: float = CHANCE_ERROR
 
     @property
     def mean_log_rate(self) -> float:
@@ -78,6 +69,15 @@ class Demand:
         """The rate e = degree(src) degree(dst) / total degree, for node ids that broadcast together."""
         return self.src_degrees[src] / self.total_degree * self.dst_degrees[dst]
 
+    def affinity(self, rates: Tensor, chance: Tensor) -> Tensor:
+        """The `affinity` of forecast rates, shrunk by x² / (x² + (δ e)²) for the excess x = λ - e.
+
+        A best seller shares so many baskets by chance that a small error δ in e would pass for an affinity
+        with every product. The shrinkage halves the affinity at a lift of 1 + δ.
+        """
+        squared_excess = (rates / chance - 1).square()
+        return affinity(rates, chance) / (1 + self.chance_error**2 / squared_excess)
+
     def details(self, log_rates: Tensor, src: Tensor, dst: Tensor) -> PairDetails:
         """The details of the pairs of node ids src and dst, whose scores are `log_rates`."""
         baskets = log_rates.double().exp()
@@ -86,7 +86,7 @@ class Demand:
             baskets=baskets,
             confidence=(baskets / self.sales[src]).clamp(max=1),
             lift=baskets / chance,
-            affinity=forecast_affinity(baskets, chance),
+            affinity=self.affinity(baskets, chance),
         )
 
     def affinities(self, log_rates: Tensor, queries: Tensor) -> Tensor:
@@ -94,10 +94,10 @@ class Demand:
         is_ranked = log_rates > UNRANKED
         if is_ranked.count_nonzero() > is_ranked.numel() // 4:
             chance = torch.outer(self.src_degrees[queries] / self.total_degree, self.dst_degrees)
-            keys = forecast_affinity(log_rates.exp(), chance).sub_(self.dormancy_penalties)
+            keys = self.affinity(log_rates.exp(), chance).sub_(self.dormancy_penalties)
             return keys.where(is_ranked, log_rates)
         # A large catalogue has only a few candidates ranked, and it pays to compute those alone.
         rows, partners = is_ranked.nonzero(as_tuple=True)
-        ranked = forecast_affinity(log_rates[rows, partners].exp(), self.chance(queries[rows], partners))
+        ranked = self.affinity(log_rates[rows, partners].exp(), self.chance(queries[rows], partners))
         ranked -= self.dormancy_penalties[partners]
         return log_rates.index_put((rows, partners), ranked.to(log_rates.dtype))

@@ -5,7 +5,7 @@ from enum import IntEnum
 import torch
 from torch import Tensor
 
-from good_dist.retrieval.demand import UNRANKED, Demand, forecast_affinity
+from good_dist.retrieval.demand import UNRANKED, Demand
 from good_dist.retrieval.exportable import ExportableScorer
 from good_dist.retrieval.interface import query_batches
 from good_dist.retrieval.type_constraints import TypeConstraints
@@ -70,7 +70,9 @@ class ColdStart:
         if self._is_best_sellers(pool):
             return self._demand.sales.where(self._has_history, UNRANKED)
         rates, chance = self._pooled_rates(self._members(pool), top)
-        keys = forecast_affinity(rates, chance) - self._demand.dormancy_penalties if by_affinity else rates
+        keys = (
+            self._demand.affinity(rates, chance) - self._demand.dormancy_penalties if by_affinity else rates
+        )
         return keys.where(chance > 0, UNRANKED)
 
     def pool_confidences(self, pool: int, top: int) -> Tensor:

@@ -9,6 +9,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from good_dist.distributed.memory import release_freed_memory
 from good_dist.distributed.partition_book import PartitionBook
 from good_dist.distributed.world import World
 from good_dist.families.link_model import LinkModel, seeded_initialisation
@@ -35,6 +36,8 @@ from good_dist.sampling.cooperative import CooperativeSampler, Sampler
 from good_dist.sampling.node_inputs import new_embeddings, read_features
 from good_dist.tasks.job import Job
 from good_dist.tasks.windows import Window
+
+ENCODED_AT_ONCE = 2**15  # nodes, as each has over a kilobyte of hidden units
 
 
 class PairsModel(LinkModel):
@@ -145,25 +148,43 @@ class PairsModel(LinkModel):
             shared, adapter, history, log.markets, targets, forecast_volume, window.own_seasons > 0
         )
 
+    def _encode_all(self, window: Window) -> tuple[EncodingTable, Tensor]:
+        """The encodings of all ranks' nodes, and the weights of the pair heads. Every rank calls it."""
+        if self.book.nodes > ENCODED_AT_ONCE:
+            release_freed_memory()
+        graph = self.graph.full_graph(NodeInputs(self.embeddings, []), self.towers(window))
+        features = self.feature_builder.features(window)
+        seeds, pair_attention = self.network.read_graph(graph, features)
+        # With no content, only the nodes of the core differ in their similarity vectors.
+        shares_similarity = features.similarity.rows is not None and not self.job.features
+        packed = []
+        similarities = []
+        for chunk in seeds.split(ENCODED_AT_ONCE):
+            table = self.network.encode(chunk, features)
+            packed.append(table.packed)
+            if not shares_similarity:
+                similarities.append(table.similarity.packed)
+        all_packed = self.book.all_gather(torch.cat(packed))
+        if shares_similarity:
+            table = EncodingTable(
+                all_packed, SimilarityVectors(features.similarity.spectral.float()), features.similarity.rows
+            )
+        else:
+            table = EncodingTable(
+                all_packed, SimilarityVectors(self.book.all_gather(torch.cat(similarities)))
+            )
+        return table, pair_attention
+
     def _scorer(self, window: Window, archive: Archive, local_ids: Tensor | None) -> PairScorer:
         """The scorer of the window's encodings, whose rates are still shares. Every rank calls it.
 
         `archive` has the baskets of the nodes `local_ids`, or of all nodes if that is None.
         """
-        graph = self.graph.full_graph(NodeInputs(self.embeddings, []), self.towers(window))
-        features = self.feature_builder.features(window)
-        encoded = self.network.encode(graph, features)
-        if features.similarity.rows is None or self.job.features:
-            table = encoded.table.exchange(self.book.all_gather)
-        else:  # with no content, only the nodes of the core differ in their similarity vectors
-            similarity = SimilarityVectors(features.similarity.spectral)
-            table = EncodingTable(
-                self.book.all_gather(encoded.table.packed), similarity, features.similarity.rows
-            )
+        table, pair_attention = self._encode_all(window)
         history = archive.history(Past.of(window))
         return PairScorer(
             table=table,
-            pair_attention=encoded.pair_attention,
+            pair_attention=pair_attention,
             decoder_weights=self.network.decoder.weights(),
             baskets=history.baskets,
             provenance=archive.provenance(history.groups),

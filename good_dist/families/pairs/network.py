@@ -1,6 +1,6 @@
 """The network of good-pairs, from node features to the losses of a batch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -53,12 +53,20 @@ class TaskShape(NamedTuple):
     has_baskets: bool
 
 
-class Encoded(NamedTuple):
-    """The result of encoding the nodes of a subgraph's `rows`."""
+class Seeds(NamedTuple):
+    """All that the encodings of a subgraph's seeds are made of. Every field has a row for each seed."""
 
-    table: EncodingTable
-    pair_attention: Tensor  # [pair heads, G]: the weights under which co-occurrences are counted
-    mixed: Tensor | None  # the mixed embeddings of Eq. 3, if there is a graph encoder
+    x: Tensor  # the input of the layers, after dropout
+    content: Tensor
+    pair_sales: Tensor  # these three are as in `_SourceInputs`
+    is_warm: Tensor
+    node_id: Tensor
+    mixed: Tensor  # the mixed embeddings of Eq. 3. With no graph encoder, it has no columns
+    has_neighbours: Tensor  # [seeds, 1]: 0 where `mixed` is ignored
+
+    def split(self, size: int) -> Iterator["Seeds"]:
+        """At least one run of seeds, each of at most this many."""
+        return map(Seeds._make, zip(*(field.split(size) for field in self), strict=True))
 
 
 class _SourceInputs(NamedTuple):
@@ -123,23 +131,29 @@ class PairNetwork(GoodNetwork):
         labels = batch.labels
         all_reduce = graph.seed_rows.all_reduce
         q = self._mixing_coefficients(graph, batch.features, batch.mixing_key)
-        encoded = self.encode(graph, batch.features, q)
+        seeds, pair_attention = self.read_graph(graph, batch.features, q)
+        table = self.encode(seeds, batch.features)
         with torch.autocast(q.device.type, enabled=False):  # scores differ by less than bf16 can tell
-            table = encoded.table.exchange(batch.fetch)
+            table = table.exchange(batch.fetch)
             peer_weights = None
             if batch.markets:
                 table, peer_weights = self._adapt(table, batch.markets)
-            decode_lists = partial(self._decode, table, encoded.pair_attention, peer_weights)
+            decode_lists = partial(self._decode, table, pair_attention, peer_weights)
             pairs = decode_lists(batch.pairs)
             if isinstance(labels, RateLabels):
                 loss = self._rate_loss(table, decode_lists, pairs, labels, all_reduce)
             else:
                 loss = sampled_softmax_loss(pairs.logits, labels, all_reduce)
                 loss = loss + balanced_bce_loss(pairs.logits, labels, all_reduce)
-        return self.output(loss, encoded.mixed, q, graph.seed_rows)
+        return self.output(loss, seeds.mixed, q, graph.seed_rows)
 
-    def encode(self, graph: Subgraph, features: NodeFeatures, q: Tensor | None = None) -> Encoded:
-        """Encode the nodes of `graph.seed_rows`. The coefficients `q` default to those of inference."""
+    def read_graph(
+        self, graph: Subgraph, features: NodeFeatures, q: Tensor | None = None
+    ) -> tuple[Seeds, Tensor]:
+        """Pass messages to the graph's seeds, under coefficients `q` that default to those of inference.
+
+        Also return the weights [pair heads, G] under which co-occurrences are counted.
+        """
         device = features.attributes.device
         with torch.autocast(device.type, enabled=False):
             attention = self.attention(features.groups, features.target_index)
@@ -149,20 +163,58 @@ class PairNetwork(GoodNetwork):
             x = torch.cat([x, graph.inputs.embeddings], dim=1)
         x = self.input_dropout(x, graph.input_rows)
 
-        dst_x = x.index_select(0, graph.dst_index)
-        target_row = 0 if features.target_index is None else 1 + features.target_index
-        hidden = self.input_to_hidden(dst_x) + self.target_embedding(
-            torch.full((), target_row, device=device)
+        content = sources.x.detach().narrow(1, HISTORY_INPUTS, len(features.similarity.content_to_spectral))
+        columns = (x, content, sources.pair_sales, sources.is_warm.detach(), sources.node_id)
+        x_of_seeds, content, pair_sales, is_warm, node_id = (
+            column.index_select(0, graph.dst_index) for column in columns
         )
-        mixed = None
+        mixed = is_warm[:, :0]
         if self.has_encoder:
-            if q is None:
-                q = self._mixing_coefficients(graph, features, None)
-            mixed = self.mix(x, graph, q)
-            hidden = hidden + self.mixed_to_hidden(mixed) * self._neighbourhood_mask(graph, sources)
+            mixed = self.mix(x, graph, self._mixing_coefficients(graph, features, None) if q is None else q)
+        # A node that really has no neighbours must look like one that cold-start dropout hit.
+        has_neighbours = is_warm * graph.degrees.any(1, keepdim=True) if self.content_maps else is_warm
+        seeds = Seeds(x_of_seeds, content, pair_sales, is_warm, node_id, mixed, has_neighbours)
+        return seeds, ByHead.split(attention).pairs.T.contiguous()
 
-        table = self._encoding_table(graph, features, sources, dst_x, F.silu(hidden))
-        return Encoded(table, ByHead.split(attention).pairs.T.contiguous(), mixed)
+    def encode(self, seeds: Seeds, features: NodeFeatures) -> EncodingTable:
+        """The encodings of the seeds, each of which depends on its own row alone."""
+        x = seeds.x
+        target_row = 0 if features.target_index is None else 1 + features.target_index
+        hidden = self.input_to_hidden(x) + self.target_embedding(torch.full((), target_row, device=x.device))
+        if self.has_encoder:
+            hidden = hidden + self.mixed_to_hidden(seeds.mixed) * seeds.has_neighbours
+        hidden = F.silu(hidden)
+
+        similarity = features.similarity.vectors(seeds.node_id[:, 0].long(), seeds.content, seeds.is_warm)
+        outputs = self.hidden_to_encoding(hidden).float().unflatten(1, (self.roles, -1))
+        bias_shortcuts = self.input_to_bias(x)
+        count_normaliser = (seeds.pair_sales + 1).rsqrt().T
+        spectral_normaliser = similarity.spectral_norms().rsqrt().T
+        if self.rates:
+            log_degree_shares, log_sales_share = self.rates.log_shares(x, hidden, features.products_sold)
+        else:
+            log_degree_shares = outputs.new_zeros(self.roles, len(x))
+            log_sales_share = outputs.new_zeros(1, len(x))
+
+        by_role = []
+        for role, log_degree_share in enumerate(log_degree_shares.split(1)):
+            bias, factors, hidden_term = outputs[:, role].T.split(self.learned_widths)
+            # With the shares in its biases, the rest of the decoder forecasts a pair's lift.
+            bias = bias + bias_shortcuts[:, role] + log_degree_share.detach()
+            by_role.append(
+                NodeEncoding(
+                    count_normaliser,
+                    spectral_normaliser,
+                    seeds.node_id.T,
+                    log_degree_share,
+                    log_sales_share,
+                    bias,
+                    factors,
+                    hidden_term,
+                    chance=bias[:0],
+                )
+            )
+        return EncodingTable.pack(by_role, similarity)
 
     def _adapt(self, shared: EncodingTable, markets: MarketBatch) -> tuple[EncodingTable, Tensor]:
         """The encodings of a batch's products in their markets, and the `MarketState.pair_weights`."""
@@ -223,54 +275,6 @@ class PairNetwork(GoodNetwork):
 
     def _mixing_coefficients(self, graph: Subgraph, features: NodeFeatures, key: int | None) -> Tensor:
         return renormalise_visible(self.coefficients(graph.degrees, key), features.visible_contexts)
-
-    def _neighbourhood_mask(self, graph: Subgraph, sources: _SourceInputs) -> Tensor:
-        """[rows, 1]: 0 for the nodes whose mixed embedding is ignored."""
-        is_warm = sources.is_warm.index_select(0, graph.dst_index)
-        if not self.content_maps:
-            return is_warm
-        # A node that really has no neighbours must look like one that cold-start dropout hit.
-        return is_warm * graph.degrees.any(1, keepdim=True)
-
-    def _encoding_table(
-        self, graph: Subgraph, features: NodeFeatures, sources: _SourceInputs, x: Tensor, hidden: Tensor
-    ) -> EncodingTable:
-        """The encodings of the seeds, from their inputs `x` and their `hidden` units."""
-        pair_sales = sources.pair_sales.index_select(0, graph.dst_index)
-        node_id = sources.node_id.index_select(0, graph.dst_index).T
-        content_width = len(features.similarity.content_to_spectral)
-        content = sources.x.detach().narrow(1, HISTORY_INPUTS, content_width).index_select(0, graph.dst_index)
-        is_warm = sources.is_warm.detach().index_select(0, graph.dst_index)
-        similarity = features.similarity.vectors(node_id[0].long(), content, is_warm)
-        outputs = self.hidden_to_encoding(hidden).float().unflatten(1, (self.roles, -1))
-        bias_shortcuts = self.input_to_bias(x)
-        count_normaliser = (pair_sales + 1).rsqrt().T
-        spectral_normaliser = similarity.spectral_norms().rsqrt().T
-        if self.rates:
-            log_degree_shares, log_sales_share = self.rates.log_shares(x, hidden, features.products_sold)
-        else:
-            log_degree_shares = outputs.new_zeros(self.roles, len(x))
-            log_sales_share = outputs.new_zeros(1, len(x))
-
-        by_role = []
-        for role, log_degree_share in enumerate(log_degree_shares.split(1)):
-            bias, factors, hidden_term = outputs[:, role].T.split(self.learned_widths)
-            # With the shares in its biases, the rest of the decoder forecasts a pair's lift.
-            bias = bias + bias_shortcuts[:, role] + log_degree_share.detach()
-            by_role.append(
-                NodeEncoding(
-                    count_normaliser,
-                    spectral_normaliser,
-                    node_id,
-                    log_degree_share,
-                    log_sales_share,
-                    bias,
-                    factors,
-                    hidden_term,
-                    chance=bias[:0],
-                )
-            )
-        return EncodingTable.pack(by_role, similarity)
 
 
 def _input_width(inputs: NodeInputs, content_maps: Sequence[ContentMap], shape: TaskShape) -> int:

@@ -234,6 +234,8 @@ class FeatureBuilder:
         index, weights = core.restrict(log.node_baskets, log.basket_nodes, weights)
         spectral = spectral_embeddings(index, weights, log.has_baskets, core.book)
         regression = regress_on_content(spectral, self._content[core.rows], core.book)
+        if core.index is not None:
+            spectral = spectral.half()  # every rank holds a full core's for each window
         return SimilarityTable(
             spectral=F.pad(core.book.all_gather(spectral), (0, 0, 0, 1)),
             rows=core.index,

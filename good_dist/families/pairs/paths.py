@@ -3,17 +3,19 @@
 No matrix of pairs is kept, so memory follows the entries of the two hops and not the pairs that they join.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from good_dist.nn.sparse import CsrMatrix
 
 WALKED_AT_ONCE = 2**22  # paths, which bounds the memory of a walk
+CELLS_PER_PATH = 200  # clearing this many cells of a table takes as long as one binary search
 
 
 class Paths(NamedTuple):
@@ -66,27 +68,31 @@ class TwoHops:
     def paths(self, rows: Tensor, query_index: Tensor, partners: Tensor) -> Paths:
         """The paths of P pairs: from the node of `rows[query_index[i]]` to `partners[i]`."""
         cells, inverse = (query_index * self.nodes + partners).unique(return_inverse=True)
+        # A table of all cells finds the wanted ones fastest, unless the paths are few beside its size.
+        path_counts = self.path_counts.index_select(0, rows)
+        uses_table = len(rows) * self.nodes <= CELLS_PER_PATH * int(path_counts.sum())
+        table_cost = self.nodes // 4 + 1 if uses_table else 0  # a query's N cells, counted as paths
         pairs = []
         first_hops = []
         second_hops = []
-        for first_query, chunk in self._chunks(rows):
-            first_cell = first_query * self.nodes
+        first_cell = 0
+        for chunk in split_by_cost(rows, path_counts + table_cost):
             cell_count = len(chunk) * self.nodes
-            bounds = cells.new_tensor([first_cell, first_cell + cell_count])
-            start, stop = torch.searchsorted(cells, bounds).tolist()
+            start, stop = torch.searchsorted(
+                cells, cells.new_tensor([first_cell, first_cell + cell_count])
+            ).tolist()
             wanted = cells[start:stop] - first_cell
-            is_wanted = wanted.new_zeros(cell_count, dtype=torch.bool).index_fill_(0, wanted, True)
-            # Only the wanted cells of this table are ever read, so the others need no value.
-            pair_of_cell = wanted.new_empty(cell_count, dtype=torch.int32)
-            pair_of_cell[wanted] = torch.arange(start, stop, dtype=torch.int32, device=wanted.device)
+            first_cell += cell_count
 
             walk = self._walk(chunk)
-            hits = is_wanted.index_select(0, walk.cell).nonzero()[:, 0]
-            pairs.append(pair_of_cell.index_select(0, walk.cell.index_select(0, hits)))
+            hits, found = (
+                _look_up(walk.cell, wanted, cell_count) if uses_table else _search(walk.cell, wanted)
+            )
+            pairs.append(found.long() + start)
             first_hops.append(walk.first_hops.index_select(0, walk.branch.index_select(0, hits)))
             second_hops.append(walk.second_hop.index_select(0, hits))
         return Paths(
-            torch.cat(pairs).long(), torch.cat(first_hops), torch.cat(second_hops), len(cells), inverse, cells
+            torch.cat(pairs), torch.cat(first_hops), torch.cat(second_hops), len(cells), inverse, cells
         )
 
     def paths_to_lists(self, rows: Tensor, partners: Tensor) -> Paths:
@@ -103,17 +109,28 @@ class TwoHops:
     def _walk(self, rows: Tensor) -> _Walk:
         query_of_branch, first_hops = self.first.entries(rows)
         branch, second_hop = self.second.entries(self.first.columns.index_select(0, first_hops))
+        if len(rows) * self.nodes > torch.iinfo(torch.int32).max:
+            query_of_branch = query_of_branch.long()
         cell = (query_of_branch * self.nodes).index_select(0, branch)
         cell += self.second.columns.index_select(0, second_hop)
         return _Walk(cell, branch, first_hops, second_hop)
 
-    def _chunks(self, rows: Tensor) -> Iterator[tuple[int, Tensor]]:
-        """Runs of `rows` that are short enough to walk at once, each after the index of its first row."""
-        table_cost = self.nodes // 4 + 1  # a query's N cells in the tables of wanted pairs, counted as paths
-        first = 0
-        for chunk in split_by_cost(rows, self.path_counts.index_select(0, rows) + table_cost):
-            yield first, chunk
-            first += len(chunk)
+
+def _look_up(cells: Tensor, wanted: Tensor, cell_count: int) -> tuple[Tensor, Tensor]:
+    """The indices of those `cells` that are `wanted`, and of each among the wanted, by a table of all."""
+    is_wanted = wanted.new_zeros(cell_count, dtype=torch.bool).index_fill_(0, wanted, True)
+    # Only the wanted cells of this table are ever read, so the others need no value.
+    index_of_cell = wanted.new_empty(cell_count, dtype=torch.int32)
+    index_of_cell[wanted] = torch.arange(len(wanted), dtype=torch.int32, device=wanted.device)
+    hits = is_wanted.index_select(0, cells).nonzero()[:, 0]
+    return hits, index_of_cell.index_select(0, cells.index_select(0, hits))
+
+
+def _search(cells: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    """The same as `_look_up`, by binary search in the ascending `wanted`."""
+    indices = torch.searchsorted(wanted, cells.long())
+    hits = (F.pad(wanted, (0, 1), value=-1).index_select(0, indices) == cells).nonzero()[:, 0]
+    return hits, indices.index_select(0, hits)
 
 
 FindPaths = Callable[[TwoHops, Tensor], Paths]  # a walk over some hops, from the queries' rows in them

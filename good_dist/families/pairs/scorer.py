@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import polars as pl
 import torch
@@ -31,7 +31,7 @@ from good_dist.families.pairs.stored_format import (
     save_neighbours,
 )
 from good_dist.nn.tiles import tile_size
-from good_dist.retrieval.demand import UNRANKED, Demand
+from good_dist.retrieval.demand import CHANCE_ERROR, UNRANKED, Demand
 from good_dist.retrieval.exportable import ExportableScorer, TargetScorers
 from good_dist.retrieval.interface import TwoStageScorer
 
@@ -77,6 +77,7 @@ class PairScorer(TwoStageScorer, ExportableScorer):
     provenance: pl.DataFrame  # as in `Archive`
     rates: RateForecast | None = None  # with it scores are log rates, and without it logits of links
     local_ids: Tensor | None = None  # the nodes that `baskets` has a row for, ascending. None is all
+    chance_error: ClassVar[float] = CHANCE_ERROR  # as in `Demand`
 
     @property
     def device(self) -> torch.device:
@@ -101,6 +102,7 @@ class PairScorer(TwoStageScorer, ExportableScorer):
             src_degrees=self.rates.degrees[0],
             dst_degrees=self.rates.degrees[-1],
             total_degree=float(self.rates.degrees[0].sum()),
+            chance_error=self.chance_error,
         )
 
     @cached_property

@@ -56,7 +56,7 @@ class SimilarityTable:
     def vectors(self, node_ids: Tensor, content: Tensor, is_warm: Tensor) -> SimilarityVectors:
         """Those of nodes with this `content` [nodes, F]. One that is not warm [nodes, 1] looks never sold."""
         rows = node_ids if self.rows is None else self.rows.index_select(0, node_ids)
-        spectral = self.spectral.index_select(0, rows).mul_(is_warm)
+        spectral = self.spectral.index_select(0, rows).float().mul_(is_warm)
         if not content.shape[1]:
             return SimilarityVectors(spectral)
         return SimilarityVectors.pack(

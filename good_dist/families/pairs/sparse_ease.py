@@ -5,6 +5,7 @@ gets no weight for what a third product already explains. The dense inverse cost
 regressed on its nearest neighbours alone, which is a small system for each.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -23,7 +24,8 @@ COSINE_PRIOR = 0.3
 # The ridge λ is this many times the mean sales, plus a constant that matters in a small log.
 RIDGE_PER_SALE = 5.0
 MIN_RIDGE = 30.0
-SOLVED_AT_ONCE = 2048  # products
+SOLVED_AT_ONCE = 1024  # products
+PATHS_PER_CELL = 6  # a padded cell of a block of G takes as much memory as this many paths of a walk
 
 
 class Neighbours(NamedTuple):
@@ -94,9 +96,7 @@ def _top_pairs(index: BasketIndex, basket_weights: Tensor, totals: _Totals, node
     )
     scale = (totals.sales + COSINE_PRIOR * totals.mean_sales + 1e-12).rsqrt()
 
-    # A block is padded to its longest row, so rows of a like length go together.
-    path_counts, order = index.hops.path_counts.sort()
-    for rows in split_by_cost(order, 2 * path_counts.clamp(max=index.hops.nodes) + KEPT_PAIRS):
+    for rows in _blocks_of_like_length(index.hops.path_counts.clamp(max=index.hops.nodes) + KEPT_PAIRS):
         block = node_baskets[rows.cpu().numpy()] @ basket_nodes
         if not block.nnz:
             continue
@@ -118,6 +118,16 @@ def _top_pairs(index: BasketIndex, basket_weights: Tensor, totals: _Totals, node
         top.node_ids[rows] = partners.gather(1, best).where(is_kept, queries)
         top.counts[rows] = counts.gather(1, best) * is_kept
     return top
+
+
+def _blocks_of_like_length(lengths: Tensor) -> Iterator[Tensor]:
+    """All rows in blocks that fit in memory. One is padded to its longest row, which is under twice any."""
+    lengths, order = lengths.sort()
+    _, octave_sizes = lengths.float().log2().long().unique_consecutive(return_counts=True)
+    for rows, costs in zip(
+        order.split(octave_sizes.tolist()), lengths.split(octave_sizes.tolist()), strict=True
+    ):
+        yield from split_by_cost(rows, PATHS_PER_CELL * costs)
 
 
 def _sort_keys(cosines: Tensor, node_ids: Tensor) -> Tensor:

@@ -17,8 +17,9 @@ node_ids = st.integers(0, NODES - 1)
     baskets=st.lists(st.sets(node_ids), max_size=12),
     pairs=st.lists(st.tuples(node_ids, node_ids), max_size=20),
     walked_at_once=st.sampled_from([3, 2**22]),
+    cells_per_path=st.sampled_from([0, 200]),
 )
-def test_weighted_cooccurrences_equal_a_brute_force_count(baskets, pairs, walked_at_once):
+def test_weighted_cooccurrences_equal_a_brute_force_count(baskets, pairs, walked_at_once, cells_per_path):
     incidence = np.zeros((len(baskets), NODES), np.float32)
     for row, basket in enumerate(baskets):
         incidence[row, list(basket)] = 1
@@ -34,6 +35,7 @@ def test_weighted_cooccurrences_equal_a_brute_force_count(baskets, pairs, walked
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(paths, "WALKED_AT_ONCE", walked_at_once)
+        patch.setattr(paths, "CELLS_PER_PATH", cells_per_path)
         pair_counts = index.cooccurrences(index.hops.paths(all_rows, src, dst)).counts(group_weights)
     all_counts = index.cooccurrences(index.hops.paths_to_all(all_rows)).counts(group_weights)
 

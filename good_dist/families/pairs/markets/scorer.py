@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import polars as pl
 import torch
@@ -38,6 +38,8 @@ class MarketScorer(PairScorer):
     """A `PairScorer` with one market's encodings, which also counts its own and its peers' baskets."""
 
     market: Market
+    # One store's lifts are smaller than a region's, since its own sales explain so much of its pairs.
+    chance_error: ClassVar[float] = 0.05
 
     def _candidate_count(self, top: int) -> int | None:
         count = max(MIN_CANDIDATES, CANDIDATES_PER_RANK * top, CANDIDATES_PER_ROOT * math.isqrt(self.nodes))
