@@ -40,6 +40,7 @@ _BASKET_DEFAULTS: dict[str, object] = {
     "data.max_basket": 2000,
     "model.blocks": [[16]],
     "graph.fanout": 5,
+    "train.precision": "fp32",  # layers this narrow gain nothing from bf16, whose CPU kernels cost memory
     "train.learning_rate": 0.005,
     "train.clip_norm": 5.0,
     "train.input_share": 0.6,

@@ -27,7 +27,6 @@ from good_dist.families.pairs.scorer import PairScorer
 from good_dist.families.pairs.similarity import SimilarityVectors
 from good_dist.families.pairs.stored_format import CHECKPOINT_NAMES, RateForecast
 from good_dist.families.pairs.volume import Volume, VolumeForecast, VolumeForecaster
-from good_dist.nn.devices import compute_dtype
 from good_dist.nn.good import STORED_NAMES
 from good_dist.nn.subgraph import NodeInputs
 from good_dist.nn.towers import Tower
@@ -51,7 +50,7 @@ class PairsModel(LinkModel):
         metadata = job.dataset.metadata
         self.graph = graph
         self.towers = cache(towers)
-        feature_sets = read_features(job, book, compute_dtype(job.config.train.precision, book.world.device))
+        feature_sets = read_features(job, book, torch.float16)  # as they are stored
 
         # Embeddings would memorise a season, so there are some only where no next season is to come.
         has_embeddings = all(map(metadata.is_static, job.task.targets))
