@@ -23,6 +23,7 @@ COMMANDS = [
     feature_commands.features,
     feature_commands.pack,
     evaluation_commands.evaluate,
+    evaluation_commands.backtest,
     evaluation_commands.report,
     evaluation_commands.dashboard,
     serving_commands.score,

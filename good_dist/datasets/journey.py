@@ -48,6 +48,8 @@ class CompleteJourney(Source):
                 rows, pl.col("time") >= END_OF_YEAR, "the few hours of 2018 that the data holds"
             )
         early_purchases = rows.filter(pl.col("time") < HELD_OUT_FROM, pl.col("quantity") > 0)
+        if data.until:
+            early_purchases = early_purchases.filter(pl.col("time").dt.date() <= data.until)
 
         if min_baskets := data.journey.min_baskets:
             common = early_purchases.group_by("item").len().filter(pl.col("len") >= min_baskets)["item"]

@@ -1,11 +1,12 @@
 """Evaluates a model on the held-out links. A target that has none gets the mean metrics of its proxies."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from statistics import fmean, median_low
+from typing import Protocol
 
 import polars as pl
 
@@ -32,6 +33,7 @@ from good_dist.evaluation.spread import MarketSample, proxy_kind
 from good_dist.evaluation.summary import SelectionScores, Summary, Validation
 from good_dist.families.link_model import LinkModel
 from good_dist.io.stages import stage
+from good_dist.retrieval.exportable import TargetScorers
 from good_dist.retrieval.interface import Scorer
 from good_dist.runs.progress import Progress
 from good_dist.tasks.job import Job
@@ -41,6 +43,19 @@ from good_sharding.snapshots import VALIDATION, Snapshot
 
 MAX_CHARTED_CONTEXTS = 4  # each is a chart in the report
 MAX_ABLATED_INPUTS = 12  # leaving out each one costs an inference
+
+Observer = Callable[
+    [EvaluationSet, Scorer, ContextResult], None
+]  # gets each context, with the model's scorer
+
+
+class Predictor(Protocol):
+    """All that an evaluation needs of a `LinkModel`."""
+
+    @property
+    def threshold(self) -> float | None: ...
+
+    def predict(self, window: Window, is_final: bool = False) -> TargetScorers: ...
 
 
 @dataclass(frozen=True)
@@ -68,8 +83,11 @@ class Evaluator:
             scores = self._selection_scores(model, self._task.validation, is_final)
         return Validation(self._selection_metric.name, scores, self._baseline_selection_scores)
 
-    def evaluate(self, model: LinkModel, progress: Progress) -> Evaluation:
-        """Compute every metric of the model and the baselines. `model` has the weights of `progress.best`."""
+    def evaluate(self, model: LinkModel, progress: Progress, observe: Observer | None = None) -> Evaluation:
+        """Compute every metric of the model and the baselines. `model` has the weights of `progress.best`.
+
+        `observe` is called for each context of the last split.
+        """
         windows = self._task.held_out
         is_trial = self._job.config.run.validation_only
         if is_trial:
@@ -78,10 +96,10 @@ class Evaluator:
 
         splits: list[SplitSummary] = []
         for name, window in windows.items():
-            budgets = SplitBudgets(self._job, window)
-            is_final = len(splits) == len(windows) - 1 and not is_trial
-            results = self._evaluate_contexts(model, name, window, budgets.for_metrics(is_final))
-            splits.append(self._summarise(name, window, results, len(budgets.linked)))
+            is_last = len(splits) == len(windows) - 1
+            is_final = is_last and not is_trial
+            split, results = self.evaluate_split(model, name, window, is_final, observe if is_last else None)
+            splits.append(split)
 
         uses = windows | {"forecast": self._task.forecast}
         summary = Summary(
@@ -90,12 +108,20 @@ class Evaluator:
             forecast_step=progress.final,
             forecast_period=self._job.forecast_period,
             splits=splits,
-            own_history={use: self._count_own_history(window) for use, window in uses.items()},
+            own_history={use: self.count_own_history(window) for use, window in uses.items()},
             validation_score=validation.score,
             baseline_scores={name: scores.overall for name, scores in validation.baselines.items()},
         )
         markets = market_table(self._job, splits[-1], results, summary.own_history[splits[-1].name])
         return Evaluation(summary, _curves(results), markets)
+
+    def evaluate_split(
+        self, model: Predictor, name: str, window: Window, is_final: bool, observe: Observer | None = None
+    ) -> tuple[SplitSummary, dict[str, ContextResult]]:
+        """Every metric on one window, summed up and by context. A final split has the larger budgets."""
+        budgets = SplitBudgets(self._job, window)
+        results = self._evaluate_contexts(model, name, window, budgets.for_metrics(is_final), observe)
+        return self._summarise(name, window, results, len(budgets.linked)), results
 
     def input_importance(self, model: LinkModel, validation_score: float) -> dict[str, float]:
         """How far the model's `validation_score` falls without each input context.
@@ -116,7 +142,12 @@ class Evaluator:
     # All metrics
 
     def _evaluate_contexts(
-        self, model: LinkModel, name: str, window: Window, budgets: Mapping[str, Budget]
+        self,
+        model: Predictor,
+        name: str,
+        window: Window,
+        budgets: Mapping[str, Budget],
+        observe: Observer | None,
     ) -> dict[str, ContextResult]:
         """The result of each context that has a budget. No evaluation set and no scorer outlives its turn."""
         season = HeldOutSeason(self._job, self._book, window.season)
@@ -132,6 +163,8 @@ class Evaluator:
                     results[labels.context] = evaluate_context(
                         evaluation_set, scorer, model.threshold, baselines
                     )
+                    if observe:
+                        observe(evaluation_set, scorer, results[labels.context])
                     contexts.advance()
         return results
 
@@ -276,7 +309,7 @@ class Evaluator:
             return self._job.dataset.metadata.seasons[window.season]
         return None
 
-    def _count_own_history(self, window: Window) -> dict[str, int]:
+    def count_own_history(self, window: Window) -> dict[str, int]:
         """For each context whose own past the model reads in this window, how many seasons with links."""
         metadata = self._job.dataset.metadata
         counts = {}
@@ -291,7 +324,7 @@ class Evaluator:
 
 
 def _model_scorers(
-    model: LinkModel, window: Window, contexts: Collection[str], is_final: bool
+    model: Predictor, window: Window, contexts: Collection[str], is_final: bool
 ) -> Iterator[tuple[Snapshot, Scorer]]:
     """The labels of those of `contexts` that the window predicts, each with the model's scorer for it."""
     scorers = model.predict(window, is_final)

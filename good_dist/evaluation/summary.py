@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Self, TypeVar
 
-from good_dist.evaluation.baselines import baseline_title
 from good_dist.evaluation.comparison import MODEL, Comparison, Gain, SplitSummary
 from good_dist.evaluation.metrics import MetricValues
 from good_dist.evaluation.sameness import CommonestPartner
@@ -65,10 +64,6 @@ class Summary:
     def verdicts(self, max_targets: int) -> list[Verdict]:
         """The verdicts on the final split, losses first. Beyond `max_targets` there is one, for them all."""
         return split_verdicts(self.model, self.final_split, max_targets)
-
-    def scorer_title(self, scorer: str) -> str:
-        """What to call a key of `Comparison.by_scorer` in a table."""
-        return self.model if scorer == MODEL else baseline_title(scorer)
 
     def remarks(self) -> list[str]:
         """Sentences on which markets were sampled, which history was read, and which weights forecast."""

@@ -65,10 +65,7 @@ class Verdict:
     @property
     def outcome(self) -> Outcome:
         """The worst outcome of the findings, so that a win is a clear gain on every metric."""
-        outcomes = {finding.outcome for finding in self.findings}
-        if Outcome.LOSS in outcomes:
-            return Outcome.LOSS
-        return Outcome.WIN if outcomes == {Outcome.WIN} else Outcome.UNCLEAR
+        return worst_outcome(self.findings)
 
     def __str__(self) -> str:
         findings = ". It ".join(map(str, self.findings))
@@ -83,7 +80,7 @@ def split_verdicts(model: str, split: SplitSummary, max_targets: int) -> list[Ve
             model=model,
             split=split.name,
             subject=subject,
-            findings=_findings(comparison),
+            findings=find_findings(comparison),
             warning=_sameness_warning(split, comparison),
             losses=_describe_losses(split) if comparison is split.overall else None,
         )
@@ -119,7 +116,16 @@ def _sameness_warning(split: SplitSummary, comparison: Comparison) -> str | None
     return f"{claim}: {dominant[worst]}."
 
 
-def _findings(comparison: Comparison) -> list[Finding]:
+def worst_outcome(findings: list[Finding]) -> Outcome:
+    """A loss if any finding is one, and a win only if all are."""
+    outcomes = {finding.outcome for finding in findings}
+    if Outcome.LOSS in outcomes:
+        return Outcome.LOSS
+    return Outcome.WIN if outcomes == {Outcome.WIN} else Outcome.UNCLEAR
+
+
+def find_findings(comparison: Comparison) -> list[Finding]:
+    """The model against the best baseline on each metric of the verdict, losses first."""
     findings = []
     for metric in verdict_metrics(comparison.model):
         if baseline := comparison.best_baseline(metric):

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from good_dist.evaluation.baselines import baseline_title
 from good_dist.evaluation.comparison import Comparison
 from good_dist.evaluation.metrics import MetricValues, column_groups, find_metric, metric_title
-from good_dist.evaluation.summary import Summary
 
 DECIMALS = 4  # later digits differ with the number of ranks
 
@@ -34,9 +34,10 @@ class MetricTable:
     rows: list[tuple[str, list[MetricCell]]]
 
 
-def scorer_rows(summary: Summary, comparison: Comparison) -> list[ScorerRow]:
-    """The model's row, and then each baseline's."""
-    return [ScorerRow(summary.scorer_title(name), metrics) for name, metrics in comparison.by_scorer.items()]
+def scorer_rows(model: str, comparison: Comparison) -> list[ScorerRow]:
+    """The row of the model with this name, and then each baseline's."""
+    baselines = [ScorerRow(baseline_title(name), metrics) for name, metrics in comparison.baselines.items()]
+    return [ScorerRow(model, comparison.model), *baselines]
 
 
 def metric_tables(rows: Sequence[ScorerRow]) -> list[MetricTable]:

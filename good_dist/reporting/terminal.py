@@ -244,7 +244,7 @@ def _print_split(console: Console, summary: Summary, split: SplitSummary) -> Non
     season = "" if split.season is None else f", season {split.season}"
     for subject, comparison in split.subjects(MAX_TARGETS):
         title = f"{split.name.capitalize()}: {subject}{season}, weights of step {summary.step}"
-        tables = metric_tables(scorer_rows(summary, comparison))
+        tables = metric_tables(scorer_rows(summary.model, comparison))
         if split.target_count > 1 and comparison is not split.overall:
             tables = tables[:1] if split is summary.final_split else []
         for index, table in enumerate(tables):

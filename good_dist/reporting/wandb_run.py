@@ -15,6 +15,7 @@ from typing import Any, Self
 import polars as pl
 
 from good_dist.config.schema import Config
+from good_dist.evaluation.backtest_summary import BacktestSummary
 from good_dist.evaluation.comparison import MODEL
 from good_dist.evaluation.summary import Summary, listed_targets
 from good_dist.reporting.step_log import StepRecord
@@ -105,11 +106,23 @@ class WandbRun:
 
     def log_sample(self, sample: pl.DataFrame) -> None:
         """Put a sample of the recommendations in the W&B summary, as a table."""
+        self._log_table("recommendations", sample)
+
+    def log_backtest(self, summary: BacktestSummary, table: pl.DataFrame) -> None:
+        """Put a backtest's means and leads in the W&B summary, with the `table` of all seasons' figures."""
+        leads = {}
+        for metric, gain in summary.overall.gains.items():
+            low, high = gain.interval or (None, None)
+            leads[metric] = {"mean": gain.difference, "low": low, "high": high}
+        self._update_summary({"backtest": {"mean": summary.overall.by_scorer, "lead": leads}})
+        self._log_table("backtest/seasons", table)
+
+    def _log_table(self, name: str, table: pl.DataFrame) -> None:
         if self._run:
             with self._tolerating_failure():
                 import wandb
 
-                self._run.summary["recommendations"] = wandb.Table([*sample.columns], sample.rows())
+                self._run.summary[name] = wandb.Table([*table.columns], table.rows())
 
     def _update_summary(self, tree: Mapping[str, Any]) -> None:
         if self._run:

@@ -90,7 +90,7 @@ class RunFolder:
 
     @property
     def trial_log(self) -> Path:
-        """The file of all that this run printed, if it is a sweep's trial."""
+        """The file of all that this run printed, if it is a sweep's trial or a backtest's season."""
         return self.path / "output.log"
 
     @property

@@ -7,11 +7,13 @@ from itertools import cycle, groupby
 from typing import Any
 
 from good_dist.config.parsing import flatten
+from good_dist.evaluation.backtest_summary import BacktestSummary
 from good_dist.evaluation.baselines import baseline_title
 from good_dist.evaluation.comparison import MODEL
 from good_dist.evaluation.insights import SnapshotUse
+from good_dist.evaluation.metrics import metric_title
 from good_dist.evaluation.sameness import CommonestPartner
-from good_dist.reporting.html.charts import BASELINE_COLOURS, Chart, Line
+from good_dist.reporting.html.charts import BASELINE_COLOURS, RUN_COLOURS, Chart, Line
 from good_dist.reporting.html.finished_run import FinishedRun
 from good_dist.reporting.metric_tables import DECIMALS, MetricTable, ScorerRow, metric_tables, scorer_rows
 
@@ -42,7 +44,7 @@ def comparable_groups(runs: Sequence[FinishedRun]) -> list[list[FinishedRun]]:
 def target_tables(run: FinishedRun) -> list[tuple[str, list[MetricTable]]]:
     """One run's metrics on its final split, by target and overall, each after the words for its subject."""
     return [
-        (subject, metric_tables(scorer_rows(run.summary, comparison)))
+        (subject, metric_tables(scorer_rows(run.summary.model, comparison)))
         for subject, comparison in run.summary.final_split.subjects(MAX_TARGETS)
     ]
 
@@ -122,6 +124,30 @@ def reliability_charts(group: Sequence[FinishedRun]) -> list[Chart]:
             title = f"{group[0].summary.final_split.name.capitalize()}: {context}"
             charts.append(Chart(title, "forecast probability", "share bought together", lines))
     return charts
+
+
+def backtest_charts(summary: BacktestSummary) -> list[Chart]:
+    """For each metric of the verdict, a chart of the model and the baselines from season to season."""
+    seasons = summary.comparisons.values()
+    numbers = range(1, len(seasons) + 1)
+    charts = []
+    for metric in summary.overall.gains:
+        lines = [Line(summary.model, numbers, [season.model[metric] for season in seasons], RUN_COLOURS[0])]
+        for name, colour in zip(summary.overall.baselines, cycle(BASELINE_COLOURS)):
+            values = [season.baselines[name][metric] for season in seasons]
+            lines.append(Line(baseline_title(name), numbers, values, colour, dashed=True))
+        charts.append(Chart(metric_title(metric), "season", metric_title(metric), lines))
+    return charts
+
+
+def backtest_tables(summary: BacktestSummary) -> list[tuple[str, list[MetricTable]]]:
+    """All tables of the means over the seasons, and then each season's first, after their headings."""
+    tables = [("The mean over the seasons", metric_tables(scorer_rows(summary.model, summary.overall)))]
+    for season in summary.seasons:
+        if season.comparison:
+            first, *_ = metric_tables(scorer_rows(summary.model, season.comparison))
+            tables.append((str(season.period), [first]))
+    return tables
 
 
 def commonest_partners(run: FinishedRun) -> list[tuple[str, CommonestPartner]]:

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from helpers import ROOT, SMALL_JOB, assert_same_run, cli, running, steps, wait_until, write
+from helpers import ROOT, SHOP, SMALL_JOB, assert_same_run, cli, running, shop_log, steps, wait_until, write
 
 SETTINGS = """
 ClusterName=test
@@ -148,6 +148,14 @@ def test_an_array_shares_one_sweep(slurm):
     assert "2 complete" in output
     assert sorted(path.name for path in Path("sweep").glob("trial-*")) == ["trial-0", "trial-1"]
     assert 0 < yaml.safe_load(Path("sweep/best.yaml").read_text())["model"]["dropout"] < 0.5
+
+
+def test_an_array_forecasts_a_season_each_and_the_last_task_sums_up(slurm):
+    shop_log().write_csv("log.csv")
+    settings = ["--seasons=2", *SHOP, "train.max_steps=2", "run.dir=backtest"]
+    output = slurm.finish(slurm.submit("backtest.sbatch", *settings, flags=["--array=1-2"]))
+    assert output.count("Season 1 of 2") == output.count("Season 2 of 2") == 1
+    assert "Over 2 seasons" in output
 
 
 def test_a_job_is_requeued_before_its_time_limit_and_on_preemption_and_completes(slurm):
