@@ -73,7 +73,7 @@ class TwoStageScorer(Scorer):
         count = self._candidate_count(top)
         if count is None:
             return super().score_top_k(queries, restrict, top)
-        approximate = restrict(self._approximate_scores(queries))
+        approximate = restrict(self.approximate_scores(queries))
         candidates = self._choose_candidates(approximate, count)
         is_allowed = approximate.gather(1, candidates).isfinite()
         exact = self._score_candidates(queries, candidates).where(is_allowed, -torch.inf)
@@ -92,7 +92,7 @@ class TwoStageScorer(Scorer):
         return approximate.topk(count, sorted=False).indices
 
     @abstractmethod
-    def _approximate_scores(self, queries: Tensor) -> Tensor:
+    def approximate_scores(self, queries: Tensor) -> Tensor:
         """Return cheap scores [Q, N], whose highest are each query's candidates."""
 
     @abstractmethod

@@ -41,7 +41,7 @@ TILES_PER_SCAN = 16
 MAX_QUERIES_PER_SCAN = 64
 APPROXIMATION_QUERIES = 48  # about this many are scored exactly, to fit the approximation
 # The approximation covers this many of the most popular nodes. Only a path makes another a candidate.
-MAX_APPROXIMATED = 2**16
+MAX_APPROXIMATED = 100_000
 COOCCURRENCE_BONUS = 3.0  # in logits, so that a pair that has co-occurred is likely to be a candidate
 MESSAGE_BONUS = 3.0  # likewise, for a pair that has neighbours in common
 LEANED_ON = 5  # the markets that a target is said to lean on
@@ -153,6 +153,15 @@ class PairScorer(TwoStageScorer, ExportableScorer):
             return super().cart_terms(queries)
         return self._scan(queries, False, partial(cart_terms, weights=self._cart_weights))
 
+    def candidate_cart_terms(self, queries: Tensor, candidates: Tensor) -> Tensor:
+        """The `cart_terms` [channels, Q, M] of each query with its own `candidates` [Q, M]."""
+        if self._cart_weights is None:
+            return self._score_candidates(queries, candidates)[None]
+        sums = self._sum_paths(queries, partial(TwoHops.paths_to_lists, partners=candidates))
+        src = self.table.gather("src", queries[:, None])
+        pairs = self._decode(src, self.table.gather("dst", candidates), sums.in_lists(*candidates.shape))
+        return cart_terms(pairs, self._cart_weights)
+
     def pool_cart_terms(self, sums: Tensor, sizes: Tensor) -> Tensor:
         """The scores [C, N] of carts, from the sums of their products' `cart_terms`."""
         if self._cart_weights is None:
@@ -220,7 +229,7 @@ class PairScorer(TwoStageScorer, ExportableScorer):
         sums = self._sum_paths(queries, partial(TwoHops.paths_to_lists, partners=candidates))
         return self._score_lists(queries, candidates, sums)
 
-    def _approximate_scores(self, queries: Tensor) -> Tensor:
+    def approximate_scores(self, queries: Tensor) -> Tensor:
         """[Q, N]: about what a pair would score with no path between its nodes, plus a bonus if it has some.
 
         The bonus is larger for a pair that co-occurred often, or whose nodes both seldom sell.

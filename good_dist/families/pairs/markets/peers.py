@@ -69,7 +69,7 @@ class PeerAttention(nn.Module):
         self.slope_offsets = nn.Parameter(torch.zeros(2, *slopes.shape))
 
     def forward(self, table: MarketTable, slots: Slots) -> Peers:
-        """Each slot's attention over the other source markets, and over itself if it is said to be like it."""
+        """Each slot's attention over the other source markets, and over itself if it is its own like."""
         by_taste = table.as_shown(slots, table.taste, torch.zeros_like(table.taste)) @ table.taste.T
         by_description, by_terms, by_like = table.resemblance(slots).unbind(2)
         basket_size = table.as_shown(
