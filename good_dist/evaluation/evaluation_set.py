@@ -182,7 +182,7 @@ class EvaluationSet:
     def chance(self, queries: Tensor) -> Tensor:
         """[Q, N]: the `counts` that the held-out degrees alone would give, degree(u) degree(v) / Σ degree."""
         src_degrees, dst_degrees = self._degrees
-        return torch.outer(src_degrees[queries] / src_degrees.sum(), dst_degrees)
+        return torch.outer(src_degrees[queries] / (src_degrees.sum() / self.job.sides), dst_degrees)
 
     def is_linked(self, snapshot: Snapshot, queries: Tensor, direction: Direction) -> Tensor:
         """Boolean [Q, N]: the queries' rows of a snapshot's adjacency matrix."""

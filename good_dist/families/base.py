@@ -70,6 +70,10 @@ class Family(ABC):
         """Raise a `UserError` if the settings cannot work with the data."""
         return
 
+    def min_steps(self, job: Job) -> int:
+        """The steps in which the model cannot yet overfit, so that a worse validation is only noise."""
+        return 0
+
     def featureless_input(self, job: Job) -> str:
         """What a product that has no features gets in their place, in words for the user."""
         return "zeros"

@@ -45,7 +45,7 @@ class Demand:
     sales: Tensor  # [N]: the baskets that hold each product
     src_degrees: Tensor  # [N]
     dst_degrees: Tensor  # [N]: the same, unless the graph is directed
-    total_degree: float  # of all products
+    total_degree: float  # of all products that one can meet
     chance_error: float = CHANCE_ERROR
 
     @property

@@ -18,6 +18,7 @@ class Budget(NamedTuple):
     patience: int  # validations without a gain that end a phase; 0 never ends one
     phases: int
     refit_steps: int
+    min_steps: int = 0  # up to this step, the latest validation counts as the best
 
 
 @dataclass
@@ -80,11 +81,11 @@ class Progress:
         self.closing_score = NO_SCORE
         return self.step - self.start
 
-    def record(self, score: float, is_scheduled: bool) -> None:
+    def record(self, score: float, is_scheduled: bool, min_steps: int = 0) -> None:
         """Note this step's validation score. Only a scheduled validation counts towards early stopping."""
         if not is_scheduled:
             self.closing_score = score
-        elif score > self.best_score:
+        elif score > self.best_score or self.step <= min_steps:
             self.best_step = self.step
             self.best_score = score
             self.stale = 0

@@ -52,6 +52,11 @@ class Job:
         return self.dataset.nodes - with_features
 
     @property
+    def sides(self) -> int:
+        """2 if the graph is undirected and bipartite, so that a node meets only half of the total degree."""
+        return 2 if self.config.data.bipartite and not self.dataset.metadata.directed else 1
+
+    @property
     def refit_steps(self) -> int:
         """The steps that are set aside for training on the held-out seasons too, after their evaluation."""
         train = self.config.train

@@ -58,7 +58,7 @@ class Loop:
                 _gather_finite_weights(model, engine, progress)
                 record.validation = self.evaluator.validate(model)
                 record.peak_gib = peak_gib(model.book.world)
-                progress.record(record.validation.score, is_scheduled)
+                progress.record(record.validation.score, is_scheduled, self.budget.min_steps)
             self.track(record)
 
             stopped = self.stop_request()

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 
 from rich.console import Console
 
@@ -40,12 +41,18 @@ class Phases:
     evaluator: Evaluator
     console: Console
 
-    @property
+    @cached_property
     def budget(self) -> Budget:
         """The steps and the patience that the settings allow."""
         settings = self.job.config.train
-        phases = family_of(self.job.config).phases
-        return Budget(settings.max_steps, settings.patience, phases, self.job.refit_steps)
+        family = family_of(self.job.config)
+        return Budget(
+            settings.max_steps,
+            settings.patience,
+            family.phases,
+            self.job.refit_steps,
+            family.min_steps(self.job),
+        )
 
     def train(self, sampler: Sampler, log: Tracker) -> tuple[LinkModel, Progress]:
         """Train to the run's end, and pass each step's record to `log`. Every rank calls it.

@@ -6,7 +6,7 @@ import pytest
 
 import good_dist
 from good_dist.serving.forecast import UnknownProductWarning
-from helpers import SHOP, SMALL_MODEL, cli, edge_list, shop_log, write
+from helpers import SHOP, SMALL_MODEL, SMALL_PAIRS, cli, edge_list, shop_log, write
 
 
 @pytest.fixture(scope="module")
@@ -100,3 +100,18 @@ def test_a_type_that_the_target_has_only_begun_to_sell_gets_lists():
     log.select("item", type=pl.col("item") == "p1").unique().write_csv("catalog.csv")
     cli("train", *SHOP, "data.catalog=catalog.csv", "train.max_steps=1", "run.dir=run")
     assert len(good_dist.load("run").recommend("p1")) == 10
+
+
+def test_users_who_pick_items_at_random_have_a_lift_near_one():
+    rows = np.random.default_rng(0).integers([0, 0, 0, 1], [20, 20, 5, 3], (4000, 4))
+    source = edge_list(rows, "src,dst,season,weight")
+    settings = [
+        "data.kind=edges",
+        "data.bipartite=true",
+        *SMALL_PAIRS,
+        "train.max_steps=200",
+        "train.patience=0",
+    ]
+    cli("train", f"data.source={source}", *settings, "run.dir=run")
+    lifts = good_dist.load("run").recommend(top=20, details=True)["lift"]
+    assert lifts.mean() == pytest.approx(1, abs=0.15)

@@ -18,7 +18,11 @@ from PIL import Image
 import good_dist
 from helpers import ODD_IDS, SAMPLE_JOB, TINY_MODEL, cli, dataset_of, edges_of, shop_log, write
 
-RUNS = {"good-pairs": ["data.features=features.zarr"], "good": ["model.name=good"]}
+RUNS = {
+    "good-pairs": ["data.features=features.zarr"],
+    "pooled": ["model.towers=1"],
+    "good": ["model.name=good"],
+}
 
 
 def make():

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -37,7 +38,11 @@ def test_the_dataset_its_partitions_the_features_and_the_shards_open(expected):
     assert [image.item for image in read_shard(Path("shards/images-000000.tar"), None)] == ["a.b"]
 
 
-@pytest.mark.parametrize("run", ["good", "good-pairs"])
+@pytest.mark.parametrize(
+    ("expected", "run"),
+    [*product(["version-1", "version-2"], ["good", "good-pairs"]), ("version-2", "pooled")],
+    indirect=["expected"],
+)
 def test_a_run_scores_as_it_did_and_is_evaluated_reported_and_resumed(expected, run):
     scores = good_dist.load(run).score(ODD_IDS, ODD_IDS[::-1])["score"]
     assert scores.to_list() == pytest.approx(expected[run], abs=1e-5)

@@ -20,6 +20,7 @@ from good_dist.evaluation.evaluation_set import EvaluationSet
 from good_dist.evaluation.evaluator import Evaluator
 from good_dist.evaluation.held_out_season import HeldOutSeason
 from good_dist.families.paper.scorer import link_scorer
+from good_dist.runs.progress import Progress
 from good_dist.runs.restore import restore_run
 from good_sharding.snapshots import Snapshot
 from helpers import (
@@ -205,3 +206,11 @@ def test_a_terminal_gets_a_progress_bar():
             screen += os.read(reader, 4096)
     os.close(reader)
     assert all(text in screen.decode(errors="ignore") for text in ("━", "links/s", "left"))
+
+
+def test_a_worse_validation_within_the_least_steps_is_still_the_best_and_uses_no_patience():
+    progress = Progress()
+    for score in (0.5, 0.4, 0.3, 0.2):
+        progress.advance()
+        progress.record(score, is_scheduled=True, min_steps=3)
+    assert (progress.best, progress.stale) == (3, 1)

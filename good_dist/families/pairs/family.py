@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from good_dist.config.schema import Config
 from good_dist.datasets.markets import read_markets
 from good_dist.families.base import Family
-from good_dist.families.pairs.planner import PairsPlanner
-from good_dist.families.pairs.pooled_planner import PooledPlanner, needs_pools
+from good_dist.families.pairs.planner import FEW_LINKS, PairsPlanner
+from good_dist.families.pairs.pooled_planner import MARKETS_PER_BATCH, PooledPlanner, needs_pools
 from good_dist.nn.towers import Tower, View, by_season
 from good_dist.tasks.context_checks import require_known
 from good_dist.tasks.job import Job
@@ -144,6 +144,14 @@ class PairsFamily(Family):
         model = config.model.model_copy(update={"objective": objective})
         train = config.train.model_copy(update={"select_by": select_by})
         return config.model_copy(update={"model": model, "train": train})
+
+    def min_steps(self, job: Job) -> int:
+        """In a pooled task, one pass over the labels, of which a thin one counts only in part."""
+        if not job.task.pools:
+            return 0
+        labels = [label for window in job.task.training for label in window.labels]
+        links = job.dataset.stats_column("edges", labels)
+        return int((links / (links + FEW_LINKS)).sum() / MARKETS_PER_BATCH)
 
     def towers(self, job: Job, window: Window) -> list[Tower]:
         """A tower for each input context or each pool of them, or none without the graph encoder."""

@@ -201,6 +201,7 @@ class PairsModel(LinkModel):
             volume=Volume(1, 1, 1, 1),
             is_assumed=True,
             degrees=torch.empty(0),
+            sides=self.job.sides,
             neighbours=self.feature_builder.neighbours(window),
             message_weight=heads.message_weights(),
             occurrence=heads.occurrence(),

@@ -10,6 +10,7 @@ from good_dist.tasks.windows import Task, Window
 from good_sharding.errors import UserError
 from good_sharding.snapshots import TRAIN, Snapshot
 
+MARKETS_PER_BATCH = 16
 MIN_OPENINGS = 3  # in each held-out season, to judge new markets by those and not by established ones
 MAX_TRAINING_SEASONS = 6  # each has features of its own in memory, and this is a year of the default length
 MAX_PROXIES = 32  # in each held-out season

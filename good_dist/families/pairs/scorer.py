@@ -101,7 +101,7 @@ class PairScorer(TwoStageScorer, ExportableScorer):
             sales=self.table.encoding("src").log_sales_share[0].exp() * volume.sales,
             src_degrees=self.rates.degrees[0],
             dst_degrees=self.rates.degrees[-1],
-            total_degree=float(self.rates.degrees[0].sum()),
+            total_degree=float(self.rates.degrees[0].sum()) / self.rates.sides,
             chance_error=self.chance_error,
         )
 

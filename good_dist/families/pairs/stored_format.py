@@ -63,6 +63,7 @@ class RateForecast(NamedTuple):
     volume: Volume
     is_assumed: bool  # as in `VolumeForecast`
     degrees: Tensor  # [roles, N]: as in `Demand`
+    sides: int  # as in `Job`
     neighbours: NeighbourGraph
     message_weight: Tensor
     occurrence: Occurrence
@@ -82,6 +83,7 @@ class RateForecast(NamedTuple):
             "volume": torch.tensor(totals, dtype=torch.float64),
             "volume_is_assumed": torch.tensor(self.is_assumed),
             "degrees": self.degrees,
+            "sides": torch.tensor(self.sides),
             "message_weight": self.message_weight,
             "occurrence": torch.stack([self.occurrence.log_scale, self.occurrence.log_shape]),
         }
@@ -101,6 +103,7 @@ class RateForecast(NamedTuple):
             volume=Volume(baskets=baskets, sales=sales, degree=degree, occurrences=occurrences),
             is_assumed=bool(stored["volume_is_assumed"]),
             degrees=stored["degrees"],
+            sides=int(stored["sides"]),
             neighbours=neighbours,
             message_weight=stored["message_weight"],
             occurrence=Occurrence(log_scale=log_scale, log_shape=log_shape),

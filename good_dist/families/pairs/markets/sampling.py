@@ -9,11 +9,11 @@ from good_dist.families.pairs.markets.peers import TASTE_SCALE
 from good_dist.families.pairs.markets.profiles import LONG
 from good_dist.families.pairs.markets.table import MarketTable, Slots
 from good_dist.families.pairs.planner import FEW_LINKS
+from good_dist.families.pairs.pooled_planner import MARKETS_PER_BATCH
 from good_dist.sampling import keyed
 from good_dist.tasks.job import Job
 from good_dist.tasks.windows import Window
 
-MARKETS_PER_BATCH = 16
 MAX_TARGET_BOOST = 20.0  # a target is drawn at most this many times as often as an input like it
 # The share of the slots that have no past, from a task with no new target to one with only such.
 MIN_NEW_SHARE = 0.1
