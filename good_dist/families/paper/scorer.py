@@ -82,7 +82,7 @@ class LinkScorer(TwoStageScorer, ExportableScorer):
             return restrict(self.score_all(queries))
         return super().score_top_k(queries, restrict, top)
 
-    def _approximate_scores(self, queries: Tensor) -> Tensor:
+    def approximate_scores(self, queries: Tensor) -> Tensor:
         """Scores [Q, N] in which each node gets the score of the centre of its k-means cluster."""
         centres, cluster_of_node = self._clusters
         centre_scores = self._decode_all(self.embeddings[queries], centres, incoming=False)
