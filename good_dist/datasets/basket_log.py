@@ -54,7 +54,7 @@ def from_baskets(
     rows = rows.filter(pl.col("sign") > 0)
 
     # Find the baskets, and the products in them.
-    receipts.require_receipts(rows, report.source_name)
+    receipts.require_receipts(rows, report)
     rows = receipts.find_baskets(rows, data, report)
     rows = report.drop(rows, ~_is_in_date_range(pl.col("start"), data), _outside_date_range(data))
     report.require_rows(rows)

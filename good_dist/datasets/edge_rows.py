@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from good_dist.config.schema import DataConfig
-from good_dist.datasets.cleaning import CleaningReport
+from good_dist.datasets.cleaning import FEW_ROWS, CleaningReport
 from good_dist.datasets.ids import blank_missing_words, refuse_rounded_ids
 from good_dist.datasets.source_columns import advise_on_unread, is_renamed, source_columns
 from good_dist.io.columns import FILE, LINE, ColumnSpec, plain_name
@@ -20,8 +20,8 @@ from good_sharding.spelling import join_spellings, plain_spelling
 ONE_RELATION = "links"  # the context of an edge list that has no context column
 # The optional columns, each with its value where it is absent.
 _DEFAULTS = {"context": ONE_RELATION, "season": None, "weight": "1", "split": None, "label": "1"}
-_IS_LINK = dict.fromkeys(["1", "+1", "true", "t", "yes", "pos", "positive"], True)
-_IS_LINK |= dict.fromkeys(["0", "-1", "false", "f", "no", "neg", "negative"], False)
+_IS_LINK = dict.fromkeys(["1", "+1", "true", "t", "yes", "y", "pos", "positive"], True)
+_IS_LINK |= dict.fromkeys(["0", "-1", "false", "f", "no", "n", "neg", "negative"], False)
 # What headers call the two ends of a link: where these are of one kind, and where they are of two.
 _USUAL_ENDS = "src|dst|source|target|destination|head|tail|subject|object|from|to|start|end|[huvtso]"
 _PEOPLE = "user|customer|client|member|household|shopper|buyer|visitor|session|student|patient|reviewer"
@@ -40,7 +40,8 @@ def read_edges(data: DataConfig, report: CleaningReport) -> pl.DataFrame:
     for split, location in [(TRAIN, data.source), (VALIDATION, data.validation), (TEST, data.test)]:
         if location:
             table = _read_links(location, spec)
-            table = _drop_header_lines(table, report) if data.header else table
+            if data.header:
+                table = _drop_count_line(_drop_header_lines(table, report), report)
             if split != TRAIN or ((data.validation or data.test) and "split" not in table):
                 table = table.with_columns(split=pl.lit(split))
             if tables and ("context" in table) != ("context" in tables[TRAIN]):
@@ -50,7 +51,8 @@ def read_edges(data: DataConfig, report: CleaningReport) -> pl.DataFrame:
     labelled = [table if "label" in table else table.with_columns(label=True) for table in tables.values()]
     rows = pl.concat(labelled, how="diagonal")
     absent = [role for role in _DEFAULTS if not any(role in table for table in tables.values())]
-    advise_on_unread(absent, data, report)
+    has_own_advice = plain_name(data.columns.label) in map(plain_name, report.header)  # from `_read_labels`
+    advise_on_unread([role for role in absent if role != "label" or not has_own_advice], data, report)
     if "context" in absent:
         report.notes.append(
             f'There is no context column, so all links are of one relation, "{ONE_RELATION}".'
@@ -94,6 +96,20 @@ def _drop_header_lines(rows: pl.DataFrame, report: CleaningReport) -> pl.DataFra
     return rows.join(headers, [FILE, LINE], how="anti", maintain_order="left")
 
 
+def _drop_count_line(rows: pl.DataFrame, report: CleaningReport) -> pl.DataFrame:
+    """Drop a first row that gives the number of nodes, and then that of the links which follow."""
+    if len(rows) <= FEW_ROWS:
+        return rows
+    nodes, links = rows.select("src", "dst").cast(pl.Int64, strict=False).row(0)
+    if nodes is None or links != len(rows) - 1:
+        return rows
+    ids = pl.concat([rows["src"][1:], rows["dst"][1:]]).unique()
+    if nodes < len(ids) or str(links) in ids:
+        return rows
+    report.notes.append(f"{place(rows)} counts {nodes:,} nodes and {links:,} links. It is no link.")
+    return rows[1:]
+
+
 def _read_labels(rows: pl.DataFrame, data: DataConfig, report: CleaningReport) -> pl.DataFrame:
     """Turn `label` into whether each row is a link. A column of that name may also hold captions."""
     if "label" not in rows:
@@ -101,11 +117,13 @@ def _read_labels(rows: pl.DataFrame, data: DataConfig, report: CleaningReport) -
     written = rows["label"]
     labels = plain_spelling(written).str.to_lowercase().replace_strict(_IS_LINK, default=None)
     others = written.filter(labels.is_null()).drop_nulls()
-    has_captions = labels.all() and (len(others) or not labels.count())  # so no row is marked as a non-link
+    if not written.count() and not is_renamed("label", data):
+        return rows.drop("label")
+    has_captions = labels.all() and len(others)  # so no row is marked as a non-link
     if has_captions and not is_renamed("label", data):
         report.advice.append(
-            'The column "label" is not read, as it does not hold 1 and 0. If it is the relation, set '
-            "data.columns.context=label"
+            f'The column "label" is not read, as it holds "{others[0]}", so every row is a link. To mark '
+            "non-links, write 1 and 0. If it is the relation, set data.columns.context=label"
         )
         return rows.drop("label")
     fault = (

@@ -5,19 +5,21 @@ import polars as pl
 from good_dist.io.values import Origin, refuse_any
 
 # What databases, spreadsheets, R and pandas write for a missing value, in capitals.
-MISSING_WORDS = {"NULL", "(NULL)", "\\N", "NA", "N/A", "<NA>", "NAN", "NAT", "NONE", "NIL", "UNDEFINED", "-"}
-MISSING_WORDS |= {"#N/A", "#REF!", "#VALUE!", "#DIV/0!"}
+MISSING_WORDS = {"(NULL)", "NA", "N/A", "<NA>", "NAN", "NAT", "NONE", "NIL", "UNDEFINED", "-"}
+MISSING_WORDS |= {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "0000-00-00", "0000-00-00 00:00:00"}
+DATABASE_NULLS = {"NULL", "\\N", "__HIVE_DEFAULT_PARTITION__"}  # not even a market has such a name
+MISSING_WORDS |= DATABASE_NULLS
 _EXPONENT_FORM = r"^\d(?:[.,]\d+[eE]\+?|[eE]\+)\d\d$"  # 4.00123E+12, but not the article number 1e5
 _KEPT_DIGITS = 15  # by a spreadsheet, which writes zeros for the rest
 _FEW_IDS = 5  # may all end in zeros by chance
 
 
-def blank_missing_words(column: pl.Series) -> pl.Series:
-    """The column with null in place of words such as `NULL`. Not for products or markets: `NA` is a name."""
+def blank_missing_words(column: pl.Series, words: set[str] = MISSING_WORDS) -> pl.Series:
+    """The column with null in place of these words. The default is not for names: `NA` is one."""
     if column.dtype not in (pl.String, pl.Categorical):
         return column
     values = column.unique()
-    is_word = values.cast(pl.String).str.to_uppercase().is_in(MISSING_WORDS)
+    is_word = values.cast(pl.String).str.to_uppercase().is_in(words)
     if not is_word.any():
         return column
     return column.set(column.is_in(values.filter(is_word).implode()).fill_null(False), None)

@@ -6,8 +6,9 @@ import polars as pl
 
 from good_dist.config.schema import DataConfig
 from good_dist.datasets.cleaning import CleaningReport, count
-from good_dist.datasets.ids import blank_missing_words, refuse_rounded_ids
+from good_dist.datasets.ids import DATABASE_NULLS, MISSING_WORDS, blank_missing_words, refuse_rounded_ids
 from good_dist.datasets.source_columns import (
+    MARKET_IN_PATH,
     advise_on_unread,
     column_names,
     likely_column,
@@ -26,7 +27,7 @@ ONE_SHOP = "shop"  # the market of a log that has no context column
 # Of the rows: if more than this have an item and no basket or time, they continue the order above them.
 CONTINUED_FRACTION = 0.2
 LIST_FRACTION = 0.3  # of the distinct items: if more hold a separator, they may be lists of items
-_BARE_CLOCK = r"^(?:1899-12-3[01] )?\d\d?:\d\d"  # a workbook puts a time of day on its first day
+_BARE_CLOCK = r"^(?:1899-12-3[01] )?\d\d?:\d\d\S*\D*$"  # a workbook puts a time of day on its first day
 
 
 def read_log(data: DataConfig, report: CleaningReport) -> pl.DataFrame:
@@ -42,6 +43,13 @@ def read_log(data: DataConfig, report: CleaningReport) -> pl.DataFrame:
     rows = report.drop(rows, pl.all_horizontal(pl.exclude(FILE, LINE).is_null()), "no basket")
     if "context" not in rows:
         rows = _as_one_shop(rows, data, report)
+    elif (
+        plain_name(data.columns.context) == "file" and rows["context"].n_unique() == 1 < rows[FILE].n_unique()
+    ):
+        report.advice.append(
+            "All files have one name, so they are one market. If each folder is a market, set "
+            "data.columns.context=folder"
+        )
     if "quantity" not in rows:
         advise_on_unread(["quantity"], data, report)
     rows = _fill_order_fields(rows, parts_of("basket", data), report)
@@ -72,8 +80,9 @@ def _read(location: str, spec: ColumnSpec, data: DataConfig) -> pl.DataFrame:
     rows = read_table(location, spec)
     names = {role: plain_name(name) for role, name in column_names(data).items()}
     for role in [*parts_of("basket", data), "item", "context", "time", "quantity"]:
-        if role in rows and role != "item" and names[role] != names["context"]:
-            rows = rows.with_columns(blank_missing_words(rows[role]))
+        if role in rows and role != "item":
+            words = DATABASE_NULLS if names[role] == names["context"] else MISSING_WORDS
+            rows = rows.with_columns(blank_missing_words(rows[role], words))
         if role in rows and role != "quantity" and names[role] != names["time"]:
             refuse_rounded_ids(rows[role], rows)
             baskets = rows["basket"] if role == "item" else None
@@ -142,7 +151,7 @@ def _as_one_shop(rows: pl.DataFrame, data: DataConfig, report: CleaningReport) -
     if column := likely_column("context", list(report.header), data):
         way_out = f'If "{column}" tells markets apart, set {setting_for("context", column)}.'
     elif rows[FILE].n_unique() > 1:
-        way_out = "If each file is a market, set data.columns.context=file."
+        way_out = MARKET_IN_PATH
     else:
         way_out = "If a column tells markets apart, name it in data.columns.context."
     report.notes.append(

@@ -44,20 +44,22 @@ def number_receipts(rows: pl.DataFrame, data: DataConfig) -> pl.DataFrame:
     return rows.drop(other_columns).rename({"basket": "receipt"}).with_columns(receipt_id=receipt_ids)
 
 
-def require_receipts(purchases: pl.DataFrame, source_name: str) -> None:
+def require_receipts(purchases: pl.DataFrame, report: CleaningReport) -> None:
     """Refuse a column of tills or of row numbers that was taken for that of receipts."""
     if len(purchases) < FEW_ROWS:
         return
     receipts = purchases["receipt_id"].n_unique()
     way_out = "Set data.columns.basket to the column of receipt numbers."
     if receipts == len(purchases):
-        raise UserError(f"No two rows of {source_name} share a basket. {way_out}")
+        problem = f"No two rows of {report.source_name} share a basket."
+        reshape = "If a row holds a whole basket, in one cell or in many columns, give each item a row."
+        raise UserError(" ".join([problem, *report.notes, way_out, reshape]))
     if receipts > purchases["raw_context"].n_unique():
         return
     days = purchases["time"].dt.date().n_unique()
     if days > 2:  # one real basket can lie across midnight
         raise UserError(
-            f"{source_name} has only {count(purchases['receipt'].n_unique(), 'basket')}, such as "
+            f"{report.source_name} has only {count(purchases['receipt'].n_unique(), 'basket')}, such as "
             f'"{purchases["receipt"][0]}", in {days:,} days. {way_out}'
         )
 

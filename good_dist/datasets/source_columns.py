@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, starmap
 from pathlib import Path
 
 from good_dist.config.schema import ColumnsConfig, DataConfig
@@ -14,7 +14,7 @@ from good_sharding.digests import file_digest
 from good_sharding.errors import UserError
 
 # A column with one of these words in its name may have the role. The likeliest come first.
-_MARKET_WORDS = "store shop market branch outlet location country region city channel"
+_MARKET_WORDS = "store shop market branch outlet country location region city channel"
 _ROLE_WORDS = {
     "basket": "basket receipt invoice transaction ticket order cart",
     "item": "sku item product article barcode ean upc",
@@ -26,11 +26,20 @@ _ROLE_WORDS = {
     "dst": "dst target tail to object item",
     "relation": f"relation rel predicate relationship type {_MARKET_WORDS}",  # an edge list's context
     "season": "season period snapshot year month week timestamp time date",
-    "weight": "weight count frequency",
+    "weight": "weight count frequency rating",
     "split": "split fold",
-    "label": "label y sign positive negative exists",
+    "label": "label y sign positive negative exists class target link linked clicked is",
 }
 _DEFAULT_NAMES = ColumnsConfig()
+MARKET_IN_PATH = "If each file is a market, set data.columns.context=file, or =folder if each folder is."
+# In Shopify's export of orders, the order's number is `Name`, and `Receipt Number` is blank for web sales.
+_SHOPIFY = {
+    "basket": "Name",
+    "item": "Lineitem sku",
+    "time": "Created at",
+    "quantity": "Lineitem quantity",
+    "name": "Lineitem name",
+}
 
 
 def column_names(data: DataConfig) -> dict[str, str]:
@@ -133,6 +142,8 @@ def _way_out(role: str, header: Sequence[str], data: DataConfig) -> str:
     present = set(map(plain_name, header))
     if data.kind == "baskets" and {"src", "dst"} <= present:
         return "For an edge list, set data.kind=edges."
+    if role in _SHOPIFY and {*map(plain_name, _SHOPIFY.values())} <= present:
+        return f"For Shopify's orders, set {' '.join(starmap(setting_for, _SHOPIFY.items()))}."
     column = likely_column(role, [name for name in header if plain_name(name) != role], data)
     ways = [f"Set {setting_for(role, column)}, if that is it." if column else f"Set data.columns.{role}."]
     known = present & {plain_name(name) for name in column_names(data).values()}
@@ -151,5 +162,5 @@ def _way_out(role: str, header: Sequence[str], data: DataConfig) -> str:
     if role in ("time", "context") and not data.orders:
         ways.append("If it is in a second table, with a row for each basket, name that in data.orders.")
     if role == "context":
-        ways.append("If each file is a market, set data.columns.context=file.")
+        ways.append(MARKET_IN_PATH)
     return " ".join(ways)

@@ -8,7 +8,7 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import chain, filterfalse, islice
+from itertools import chain, islice
 from operator import itemgetter
 from typing import Any, BinaryIO, TextIO
 
@@ -19,13 +19,14 @@ from good_dist.io.files import File
 from good_sharding.errors import UserError
 
 CODE_PAGES = [f"cp{number}" for number in (874, 932, 949, *range(1250, 1258))]
-ENCODINGS = ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "big5", *CODE_PAGES]
-PRIORS = {"cp1252": 1.5}  # or a few Western words are often taken for a neighbour's encoding
+ENCODINGS = ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "big5", "euc-jp", "koi8-r", *CODE_PAGES]
+PRIORS = {"cp1252": 1.25}  # or a few Western words are often taken for a neighbour's encoding
 DELIMITERS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars", " ": "spaces"}  # by preference
 FORMULA = r"'*[=+\-@\t\r]"  # what a spreadsheet would run, behind any number of our escapes
 BATCH_ROWS = 2000  # so few are Python strings at a time that they stay in the processor's cache
 CHUNK_BATCHES = 200  # which Polars then takes at once
 _DECORATION = re.compile(r"```\w*|[-+=: ]{3,}|\(\d+ rows?( affected)?\)")  # of Markdown, or of an SQL client
+_COMMENT = re.compile(r"[#%]+\s")  # but #1001 is an order's number
 _END = "\0"  # a line put after the last, which only an open quote would swallow
 
 Choices = dict[str, str]  # how a file was read, such as `as cp1250`, each with a way to check it
@@ -48,7 +49,7 @@ def decode(stream: BinaryIO, spec: ColumnSpec, choices: Choices) -> TextIO:
 
     # Ids, dates and repeats tell nothing of the encoding, and would drown the words that do.
     start = stream.readline()
-    lines = list(islice(filterfalse(bytes.isascii, chain([start], stream)), 10 * BATCH_ROWS))
+    lines = islice((line for line in chain([start], stream) if not line.isascii()), 10 * BATCH_ROWS)
     words = dict.fromkeys(word for word in re.split(rb'[\s,;"]', b"".join(lines)) if not word.isascii())
     sample = start if b"\0" in start else b" ".join(words)
     guesses = chardet.detect_all(sample, True, include_encodings=ENCODINGS, compat_names=False)
@@ -120,7 +121,7 @@ def _find_layout(lines: list[str], file: File, spec: ColumnSpec) -> tuple[str, S
         return max(candidates, key=lambda layout: spec.fit(layout[1], layout[0] == " "), default=(",", [], 0))
 
     width = len(spec.header)
-    data_lines = [at for at, line in enumerate(lines) if not re.match(r"[#%]+\s", line)]
+    data_lines = [at for at, line in enumerate(lines) if not _COMMENT.match(line)]
     fitting = {mark: [at for at in data_lines if len(rows[mark][at]) == width] for mark in delimiters}
     delimiter = max(delimiters, key=lambda mark: len(fitting[mark]))
     if len(fitting[delimiter]) * 2 < sum(bool(lines[at].strip()) for at in data_lines):
@@ -142,10 +143,13 @@ def _regular_rows(
         if lines > 1 and (has_whole_rows or len(row) != width or text.endswith(_END)):
             opening = next(cell for cell in row if "\n" in cell).partition("\n")[0][:80]
             raise StrayQuoteError(f'{file}, line {line} has a stray quote before "{opening}". Remove it.')
-        if any(cell.strip() for cell in row[width:]):
-            raise UserError(f"{file}, line {line} has {len(row)} cells, more than its header: {text[:200]}")
-        is_comment = len(row) < width and text.startswith(("#", "%"))
-        if text != _END and not is_comment and not all(map(_DECORATION.fullmatch, row)):
+        is_comment = _COMMENT.match(text) and (len(row) < width or delimiter == " ")
+        if text != _END and not is_comment and not all(map(_DECORATION.fullmatch, filter(None, row))):
+            if any(cell.strip() for cell in row[width:]):
+                raise UserError(
+                    f"{file}, line {line} has {len(row)} cells, more than its header: {text[:200].strip()}. "
+                    "Quote the cells that hold the delimiter, or export the table with tabs between cells."
+                )
             regular.append(row + ("",) * (width - len(row)))
             numbers.append(line)
         line += lines

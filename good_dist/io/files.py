@@ -50,9 +50,11 @@ class File:
 
     @property
     def columns(self) -> dict[str, str]:
-        """The columns in its path: `file`, its name with no extension, and each `key=value` folder."""
-        folders = [unquote(folder).partition("=") for folder in self.unpacked_name.parent.parts]
-        return {key: value for key, _, value in folders if value} | {"file": self.unpacked_name.stem}
+        """The columns in its path: `file`, its name with no extension, its `folder`, and each `key=value`."""
+        path = self.unpacked_name
+        folders = [unquote(folder).partition("=") for folder in path.parent.parts]
+        keys = {key: value for key, _, value in folders if value}
+        return {"folder": path.parent.name} | keys | {"file": path.stem}
 
     def open(self) -> BinaryIO:
         """Its decompressed bytes, as a stream that can be rewound."""

@@ -8,9 +8,9 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice, starmap
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import polars as pl
 
@@ -47,11 +47,14 @@ def read_table(source: str | Path, spec: ColumnSpec) -> pl.DataFrame:
                     stream.seek(0)
                     tables[member.name] = _read_file(stream, member, spec, choices)
                 files_by_choices[tuple(choices)][member.name] = "".join(choices.values())
-        except (*_DAMAGE, pl.exceptions.PolarsError, fastexcel.FastExcelError) as error:
-            way_out = " Save it as UTF-8, or set data.encoding." if isinstance(error, UnicodeError) else ""
+        except UnicodeDecodeError as error:
+            excerpt = error.object[max(error.start - 20, 0) : error.end + 20]
             raise UserError(
-                f"{file} cannot be read: {str(error).strip().splitlines()[0]}.{way_out}"
+                f"{file} cannot be read as {error.encoding} text, at {excerpt!r}. Save it as Parquet, or as "
+                "CSV in UTF-8. If all of it is text in another encoding, set data.encoding."
             ) from error
+        except (*_DAMAGE, pl.exceptions.PolarsError, fastexcel.FastExcelError) as error:
+            raise UserError(f"{file} cannot be read: {str(error).strip().splitlines()[0]}.") from error
     if not tables:
         raise UserError(f"{source} has no columns. It is empty.")
     for file in empty_files:
@@ -88,9 +91,11 @@ def _read_file(stream: BinaryIO, file: File, spec: ColumnSpec, choices: Choices)
     spec = replace(spec, required=required, optional=list(dict.fromkeys([*in_path, *spec.optional])))
     constants = in_path | {FILE: file.name}
 
+    is_parquet = stream.read(4) == b"PAR1"  # Hive and Athena give their files no extension
+    stream.seek(0)
     if file.suffix in WORKBOOKS:
         return _tidy(read_workbook(stream, file, spec), constants, spec)
-    if file.suffix in PARQUET:
+    if is_parquet or file.suffix in PARQUET:
         if spec.only_checks_header:
             scan = pl.LazyFrame(schema=pl.read_parquet_schema(stream))
         else:
@@ -113,6 +118,7 @@ def _read_file(stream: BinaryIO, file: File, spec: ColumnSpec, choices: Choices)
 
 def _select(table: pl.LazyFrame, file: File, spec: ColumnSpec) -> Iterator[pl.DataFrame]:
     """The columns of `spec`, with `LINE`. A list of items makes a row for each, as do the lists beside it."""
+    table = table.select(chain.from_iterable(starmap(_fields, table.collect_schema().items())))
     schema = table.collect_schema()
     # Other columns are kept as text, so one of lists or bytes is left out.
     is_text = [not (dtype.is_nested() or dtype == pl.Binary) for dtype in schema.dtypes()]
@@ -123,6 +129,17 @@ def _select(table: pl.LazyFrame, file: File, spec: ColumnSpec) -> Iterator[pl.Da
     lists = [role for role, dtype in table.collect_schema().items() if dtype.is_nested()]
     rows = (table.explode(lists) if {"item", "dst"} & {*lists} else table).collect()
     yield from rows.iter_slices(10**6) if len(rows) else [rows]
+
+
+def _fields(name: str, dtype: Any) -> list[pl.Expr]:
+    """The column, or else each field of its records as a column such as `line_items.sku`."""
+    column = pl.selectors.by_name(name).as_expr()
+    if dtype == pl.Struct:
+        return [column.struct.unnest().name.prefix(f"{name}.")]
+    if dtype == pl.List and dtype.inner == pl.Struct:
+        fields = [field.name for field in dtype.inner.fields]
+        return [column.list.eval(pl.element().struct[field]).alias(f"{name}.{field}") for field in fields]
+    return [column]
 
 
 def _tidy(chunks: Iterable[pl.DataFrame], constants: Mapping[str, str], spec: ColumnSpec) -> pl.DataFrame:

@@ -168,3 +168,21 @@ def test_with_no_header_lines_only_the_held_out_file_may_have_labels():
     assert given_non_links(dataset, Snapshot("r0", "test")).nnz == 1
     with pytest.raises(UserError, match=r'names 4 columns, and .*train.txt has rows such as "n5 r1 n10"'):
         dataset_of(source, *DIRECTED, "data.header=[src, context, dst, weight]")
+
+
+def test_counts_above_the_links_and_a_comment_below_are_no_links():
+    pairs = [(str(number), str(number % 7 + 1)) for number in range(1, 20) for _ in range(2)]
+    source = write("t.txt", f"19 {len(pairs)}\n{lines(pairs, ' ')}\n# end")
+    links = links_of(source, *DIRECTED, "data.header=[src, dst]")
+    assert links == {(src, "links", dst) for src, dst in pairs}
+
+
+def test_labels_may_be_y_and_n():
+    links = [("src", "dst", "label"), ("a", "b", "Y"), ("b", "c", "N")]
+    assert links_of(write("t.tsv", lines(links)), *DIRECTED) == {("a", "links", "b")}
+
+
+@pytest.mark.parametrize(("label", "remarks"), [("", 0), ("knows", 1)])
+def test_a_label_of_captions_is_named_once_and_a_blank_one_never(label, remarks):
+    links = [("src", "dst", "Label"), *((src, dst, label) for src, _, dst in LINKS)]
+    assert len(dataset_of(write("t.tsv", lines(links)), *DIRECTED).advice) == remarks

@@ -249,3 +249,54 @@ def test_a_catalogue_may_spell_ids_as_floats_and_have_null_for_no_parent():
 
     write("catalog.csv", "item,parent\n7,\n8,7.0")
     assert dataset_of(source, "data.catalog=catalog.csv").products.table["item"].to_list() == ["7"]
+
+
+def test_the_settings_that_are_offered_for_shopifys_orders_read_them(edges):
+    orders = LOG.select(
+        pl.col("basket").alias("Name"),
+        pl.when(IS_FIRST_LINE).then("context").alias("Billing Country"),
+        pl.col("time").alias("Created at"),
+        pl.lit(1).alias("Lineitem quantity"),
+        ("A " + pl.col("item")).alias("Lineitem name"),
+        pl.col("item").alias("Lineitem sku"),
+        pl.lit(None).alias("Receipt Number"),
+        pl.lit(None).alias("Location"),
+    )
+    settings = shlex.split(refusal(saved(orders)).partition("orders, set ")[2].removesuffix("."))
+    market = "data.columns.context=Billing Country"
+    assert any(market in note for note in dataset_of("log.csv", *settings).notes)
+    assert edges_of(dataset_of("log.csv", *settings, market)) == edges
+
+
+def test_records_in_json_give_a_column_for_each_field(edges):
+    orders = LOG.group_by("basket", "context", "time", maintain_order=True).agg(
+        lines=pl.struct(sku="item", price=pl.int_range(pl.len()))
+    )
+    orders.with_columns(address=pl.struct(country="context")).drop("context").write_ndjson("log.jsonl")
+    assert "data.columns.item=lines.sku" in refusal("log.jsonl", "data.columns.item=lines")
+    dataset = dataset_of("log.jsonl", "data.columns.item=lines.sku", "data.columns.context=address.country")
+    assert edges_of(dataset) == edges
+
+
+def test_a_folder_for_each_market_is_pointed_out_and_read(edges):
+    for (market,), rows in LOG.group_by("context"):
+        saved(rows.drop("context"), f"shops/{market}/sales.csv")
+    assert "context=folder" in dataset_of("shops", "data.columns.context=file").advice[0]
+    assert edges_of(dataset_of("shops", "data.columns.context=folder")) == edges
+
+
+@pytest.mark.parametrize("word", ["NULL", "\\N", "__HIVE_DEFAULT_PARTITION__"])
+def test_a_databases_null_is_no_market(edges, word):
+    log = LOG.with_columns(context=pl.when(IS_FIRST_LINE).then("context").otherwise(pl.lit(word)))
+    assert edges_of(dataset_of(saved(log))) == edges
+
+
+def test_a_clock_before_its_day_is_read_with_its_format(edges):
+    log = saved(LOG.with_columns(pl.col("time").dt.strftime("%H:%M %d/%m/%Y")))
+    assert "data.time_format" in refusal(log)
+    assert edges_of(dataset_of(log, "data.time_format=%H:%M %d/%m/%Y")) == edges
+
+
+def test_rows_that_were_dropped_are_named_if_no_basket_has_two():
+    message = refusal(saved(LOG.with_columns(pl.when(IS_FIRST_LINE).then("basket"))))
+    assert f"Dropped {len(LOG) - len(ORDERS)} rows: no basket." in message

@@ -130,6 +130,10 @@ def test_a_little_chinese_in_utf_8_is_not_taken_for_windows_1252():
     [
         ("cp1250", "Wrocław śledź jabłko mąka"),
         ("cp1250", "Plzeň máslo řízek čaj"),
+        ("cp1250", "Poznań Kraków Gdańsk"),
+        ("cp1254", "İzmir Eskişehir"),
+        ("euc_jp", "東京 大阪 さいたま"),
+        ("koi8_r", "Москва Казань Пермь"),
         ("cp1251", "Казань сыр молоко"),
         ("gbk", "上海 苹果 大米"),
         ("shift_jis", "大阪 りんご 牛乳"),
@@ -214,3 +218,25 @@ def test_a_pipe_is_read():
     os.close(writing)
     assert read_table(f"/dev/fd/{reading}", SPEC).rows() == ROWS
     os.close(reading)
+
+
+def test_a_short_row_that_starts_with_an_order_number_is_no_comment():
+    write("t.csv", "item,context,name\n#1001,x\n# a comment\n#1002,y,Tea")
+    assert read_table("t.csv", SPEC).rows() == [("#1001", "x", None), ("#1002", "y", "Tea")]
+
+
+def test_a_markdown_table_is_read_without_its_rule():
+    write("t.md", "| item | context |\n|---|:---:|\n| a | x |")
+    assert read_table("t.md", SPEC).rows() == [("a", "x")]
+
+
+@pytest.mark.parametrize("name", ["000000_0", "t.parquet.gzip"])
+def test_parquet_is_read_whatever_its_name(name):
+    pl.DataFrame({"item": ["a"], "context": ["x"]}).write_parquet(name)
+    assert read_table(name, SPEC).rows() == [("a", "x")]
+
+
+def test_bytes_that_do_not_fit_the_encoding_are_shown():
+    Path("t.csv").write_bytes(b"item,context\ncaf\xe9,x")
+    with pytest.raises(UserError, match=r"caf\\xe9,x.*data\.encoding"):
+        read_table("t.csv", ColumnSpec(["item"], data=DataConfig(encoding="utf-8")))
