@@ -8,7 +8,13 @@ from typing import Any
 
 import click
 
-from good_dist.cli import evaluation_commands, feature_commands, serving_commands, training_commands
+from good_dist.cli import (
+    evaluation_commands,
+    feature_commands,
+    promotion_commands,
+    serving_commands,
+    training_commands,
+)
 from good_dist.cli.failures import explained_failures, show_warning
 from good_dist.io.downloads import downloading_once
 from good_sharding.processes import die_with_parent
@@ -30,6 +36,7 @@ COMMANDS = [
     serving_commands.recommend,
     serving_commands.serve,
     serving_commands.export,
+    promotion_commands.promote,
 ]
 
 

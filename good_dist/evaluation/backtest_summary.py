@@ -97,12 +97,13 @@ class BacktestSummary:
 
     def remarks(self) -> list[str]:
         """Sentences on what the figures rest on."""
-        shares = [season.judged_share for season in self.seasons if season.comparison]
-        remarks = [
-            "Each season was forecast by a run that read only the rows before it. The figures cover "
-            f"{min(shares):.0%} to {max(shares):.0%} of a season's basket lines: not those of products that "
-            "had never been sold, nor of markets that had no forecast."
-        ]
+        remarks = ["Each season was forecast by a run that read only the rows before it."]
+        share = fmean(season.judged_share for season in self.seasons if season.comparison)
+        if share < 1:
+            remarks.append(
+                f"The figures cover {share:.1%} of a season's basket lines, on average. The others are of "
+                "products that had never been sold, or of markets that had no forecast."
+            )
         if empty := [season.period.first_day for season in self.seasons if not season.comparison]:
             remarks.append(f"No target had links in the seasons from {listing(empty, NAMED_SEASONS)}.")
         return remarks

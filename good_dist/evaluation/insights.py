@@ -94,6 +94,7 @@ class Insights:
     importance: dict[str, float]  # by input context: how far the validation score falls without it
     attention: dict[str, dict[str, float]]  # for a few targets: their shares of attention, by market
     sample: list[dict[str, Any]]  # rows of `Forecast.recommend`, each with its `context`
+    trends: dict[str, dict[str, Any]]  # for a few targets: the pairs that rise and fall most
 
     @classmethod
     def of(
@@ -103,6 +104,7 @@ class Insights:
         importance: dict[str, float],
         attention: Mapping[str, dict[str, float]],
         sample: list[dict[str, Any]],
+        trends: dict[str, dict[str, Any]],
     ) -> Self:
         """Join what was measured of a model with the description of its job's data.
 
@@ -130,6 +132,7 @@ class Insights:
             importance=importance,
             attention={target: attention[target] for target in leaning},
             sample=sample,
+            trends=trends,
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -149,6 +152,7 @@ class Insights:
             "last_day": format_day(self.last_day),
             "advice": self.advice,
             "sample": self.sample,
+            "trends": self.trends,
         }
 
     @classmethod
@@ -174,6 +178,7 @@ class Insights:
             importance=stored["leaning"],
             attention=stored.get("attention", {}),
             sample=stored["sample"],
+            trends=stored.get("trends", {}),
         )
 
 

@@ -17,25 +17,26 @@ SKILLS = {
     "filtered_mrr": "Finding the missing end of a link",
 }
 HEADLINES = {
-    Outcome.WIN: "The model did clearly better than every simple rule",
-    Outcome.UNCLEAR: "The model did no worse than any simple rule, but not clearly better at everything,",
-    Outcome.LOSS: "A simple rule did better than the model at something",
+    Outcome.WIN: "The model did clearly better than every simple rule.",
+    Outcome.UNCLEAR: "The model did no worse than any simple rule, but not clearly better at everything.",
+    Outcome.LOSS: "A simple rule did better than the model on at least one count.",
 }
 
 
 class PlainVerdict(NamedTuple):
-    """A sentence on all metrics of a verdict, and one on each."""
+    """A sentence on all metrics of a verdict, one on each, and some on where they were measured."""
 
     outcome: Outcome
     headline: str
     points: list[str]
+    evidence: str
 
 
-def plain_verdict(comparison: Comparison, when: str) -> PlainVerdict:
-    """The model against the best baselines. `when` ends the headline, as in `in the last season`."""
+def plain_verdict(comparison: Comparison, evidence: str) -> PlainVerdict:
+    """The model against the best baselines."""
     findings = find_findings(comparison)
     outcome = worst_outcome(findings)
-    return PlainVerdict(outcome, f"{HEADLINES[outcome]} {when}.", [_point(finding) for finding in findings])
+    return PlainVerdict(outcome, HEADLINES[outcome], [_point(finding) for finding in findings], evidence)
 
 
 def _point(finding: Finding) -> str:
@@ -45,7 +46,7 @@ def _point(finding: Finding) -> str:
     comparative = "better than" if difference > 0 else "worse than"
     if difference == 0:
         comparative = "level with"
-    elif finding.baseline_value > 0:
+    elif min(finding.model_value, finding.baseline_value) > 0:
         comparative = f"{abs(difference) / finding.baseline_value:.1%} {comparative}"
     is_clear = finding.outcome is Outcome.WIN or (finding.gain is not None and finding.gain.is_clear_loss)
     doubt = "" if is_clear or difference == 0 else ", which may be chance"

@@ -23,6 +23,7 @@ from good_dist.io.stages import stage
 from good_dist.nn.devices import compute_dtype
 from good_dist.reporting import terminal
 from good_dist.reporting.lists import list_title, print_recommendations
+from good_dist.reporting.trends import find_trends
 from good_dist.reporting.wandb_run import WandbRun
 from good_dist.runs.checkpoints import load_checkpoint
 from good_dist.runs.folder import RunFolder
@@ -96,10 +97,11 @@ def _write_results(
     """Store the forecast, each target's figures and what the report needs. Return a sample of the lists."""
     with stage("Exporting the forecast"):
         sample = sample_recommendations(job, forecast)
+        trends = find_trends(job.dataset, forecast)
         save_forecast(forecast, run.forecast)
         attention = {target: forecast.leans_on(target) for target in job.task.targets}
     write_table(with_attention(evaluation.markets, attention), run.markets)
-    insights = Insights.of(job, evaluation.curves, importance, attention, sample.to_dicts())
+    insights = Insights.of(job, evaluation.curves, importance, attention, sample.to_dicts(), trends)
     write_json(run.insights, insights.to_json())
     return sample
 

@@ -56,12 +56,18 @@ def test_the_page_stands_alone_and_keeps_text_as_text(runs):
     cli("report", runs / "long")
     page = Page(runs / "long" / "report.html")
     assert all(link.startswith("#") for link in page.links)
-    assert page.tags.count("script") == 1
+    assert page.tags.count("script") == 2  # the lists, and their search
     assert page.tags.count("svg") == 3
     assert not {"img", "b", "link"} & set(page.tags)
     assert HOSTILE in page.text
     assert MARKET in page.text
-    headings = ["On the test links of north", "Learning", "ROC\n", "The data", "leans on", "Recommendations"]
+    headings = [
+        "The forecast is for",
+        "simple rule",
+        "all 40 products in north",
+        "On the test links of north",
+    ]
+    headings += ["Learning", "ROC\n", "The data", "leans on"]
     assert sorted(headings, key=page.text.index) == headings
     assert f"{summary(runs / 'long')['test']['north']['ndcg@20']:.4f}" in page.text
 
@@ -97,11 +103,12 @@ def test_a_verdict_is_green_only_for_a_clear_gain_on_every_metric(runs, value, i
 
     lines = Path("report.html").read_text(encoding="utf-8").splitlines()
     assert any(line.startswith(f'<p class="verdict {style}">') for line in lines)
+    assert f'<div class="verdict {style}">' in lines  # in plain words
     green_rules = [line for line in lines if line.startswith(".verdict") and GREEN in line]
     assert [rule.split()[0] for rule in green_rules] == [".verdict.win"]
 
 
-def test_a_report_on_a_forecast_of_rates_shows_its_reliability_and_the_details_of_its_lists():
+def test_a_report_on_a_forecast_of_rates_shows_its_reliability_and_does_without_the_export():
     shop_log().with_columns(name=pl.lit(HOSTILE)).write_csv("log.csv")
     cli("train", *SHOP, "train.max_steps=2", "run.dir=run")
     insights = json.loads(Path("run/insights.json").read_text())
@@ -109,12 +116,14 @@ def test_a_report_on_a_forecast_of_rates_shows_its_reliability_and_the_details_o
     for row in insights["sample"]:
         row |= {"baskets": 1909.2, "confidence": 0.25, "lift": 2.54}
     Path("run/insights.json").write_text(json.dumps(insights))
+    shutil.rmtree("run/forecast")
 
     cli("report", "run")
     page = Page("run/report.html")
     text = " ".join(page.text.split())
     assert page.tags.count("svg") == 4
-    assert "1,909 baskets, confidence 25.0%, lift 2.5" in text
+    assert "holds only a sample" in text
+    assert '"1,909","2.5"' in text
     assert f"The commonest partner in north, on the test links: {HOSTILE} (" in text
     assert "should be near 1" in text
 

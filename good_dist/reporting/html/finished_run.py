@@ -25,6 +25,7 @@ class FinishedRun:
 
     name: str
     colour: str
+    folder: RunFolder
     config: Config
     summary: Summary
     insights: Insights
@@ -84,6 +85,7 @@ def _load_run(path: Path, name: str, colour: str) -> FinishedRun:
     return FinishedRun(
         name=name,
         colour=colour,
+        folder=folder,
         config=config,
         summary=Summary.from_json(json.loads(folder.summary.read_bytes())),
         insights=Insights.from_json(json.loads(folder.insights.read_bytes())),

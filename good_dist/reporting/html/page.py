@@ -13,7 +13,7 @@ from good_dist.evaluation.spread import describe_attention
 from good_dist.reporting.backtest import lead_table
 from good_dist.reporting.html import sections
 from good_dist.reporting.html.finished_run import FinishedRun, load_runs
-from good_dist.reporting.lists import format_score
+from good_dist.reporting.html.product_search import MAX_LISTS, build_search
 from good_dist.reporting.plain_words import plain_verdict
 from good_dist.runs.backtest_folder import BacktestFolder
 from good_sharding.errors import UserError
@@ -35,7 +35,9 @@ def write_report(paths: Sequence[Path], out: Path) -> None:
 
 def _runs_page(runs: Sequence[FinishedRun]) -> str:
     title = runs[0].name if len(runs) == 1 else f"{len(runs)} runs compared"
-    return _render("page.html", title=title, runs=runs, groups=sections.comparable_groups(runs))
+    searches = [build_search(run, MAX_LISTS // len(runs)) for run in runs]
+    groups = sections.comparable_groups(runs)
+    return _render("page.html", title=title, runs=runs, groups=groups, searches=searches)
 
 
 def _backtest_page(folder: BacktestFolder) -> str:
@@ -63,10 +65,9 @@ def _render(template: str, **values: object) -> str:
         lstrip_blocks=True,
     )
     environment.filters["thousands"] = "{:,}".format
-    environment.filters["score"] = format_score
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     environment.filters["amount"] = _format_amount
     environment.filters["attention"] = describe_attention
-    environment.filters["percent"] = "{:.1%}".format
 
     # The policy admits only the script with this digest.
     script = environment.get_template("search.js").render()

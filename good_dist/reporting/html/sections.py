@@ -3,8 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import cycle, groupby
-from typing import Any
+from itertools import cycle
 
 from good_dist.config.parsing import flatten
 from good_dist.evaluation.backtest_summary import BacktestSummary
@@ -16,6 +15,8 @@ from good_dist.evaluation.sameness import CommonestPartner
 from good_dist.reporting.html.charts import BASELINE_COLOURS, RUN_COLOURS, Chart, Line
 from good_dist.reporting.html.finished_run import FinishedRun
 from good_dist.reporting.metric_tables import DECIMALS, MetricTable, ScorerRow, metric_tables, scorer_rows
+from good_dist.reporting.plain_words import PlainVerdict, plain_verdict
+from good_sharding.snapshots import TEST
 
 MAX_TARGETS = 8  # with more, only their overall metrics are shown
 
@@ -178,10 +179,19 @@ def data_map(run: FinishedRun) -> DataMap:
     return DataMap(list(labels.values()), rows)
 
 
-def sample_recommendations(run: FinishedRun) -> list[list[dict[str, Any]]]:
-    """The rows of the run's sample of recommendations, as a list for each target and product."""
-    by_query = groupby(run.insights.sample, lambda row: (row["context"], row["src"]))
-    return [list(rows) for _, rows in by_query]
+def overall_verdict(run: FinishedRun) -> PlainVerdict:
+    """How the run did over all its targets, and where that was measured."""
+    split = run.summary.final_split
+    held_out = "links" if split.season is None else f"the season from {split.season}"
+    words = f"This was measured on {held_out}, which the model had not seen."
+    if split.name != TEST:
+        words = f"This was measured on {held_out}, which also served to tune the model, and so flatters it."
+    if split.proxies:
+        words += " Other markets stood in for new ones."
+    if split.target_count > 1:
+        words += f" It is a mean over {split.target_count:,} markets, and single ones may differ."
+    _, comparison = split.subjects(1)[-1]
+    return plain_verdict(comparison, words)
 
 
 def _group_by(runs: Sequence[FinishedRun], key: Callable[[FinishedRun], Hashable]) -> list[list[FinishedRun]]:
