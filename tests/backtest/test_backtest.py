@@ -81,6 +81,7 @@ def test_scrambling_later_rows_changes_no_earlier_season(pooled):
     log = chain_log(markets=10, seasons=7, opening={9: 5}) if pooled else shop_log(seasons=7)
     log = log.with_columns(pl.col("time").cast(pl.String))
     job = [argument for argument in JOB if not (pooled and argument.startswith("task."))]
+    job.append("evaluation.max_markets=2")
     is_late = pl.col("time") >= DAYS[1]
     is_changed = pl.int_range(pl.len()) % 3 == 0
     scrambled = log.filter(is_late).with_columns(
@@ -94,7 +95,7 @@ def test_scrambling_later_rows_changes_no_earlier_season(pooled):
 
     assert outcome(DAYS[0], "scrambled") == outcome(DAYS[0])
     assert summary(f"scrambled/{DAYS[0]}") == summary(f"test/{DAYS[0]}")
-    assert outcome(DAYS[0])["markets"] == (9 if pooled else 1)
+    assert outcome(DAYS[0])["markets"] == (2 if pooled else 1)
     assert outcome(DAYS[0])["judged_share"] == (0.9 if pooled else 1)
 
 

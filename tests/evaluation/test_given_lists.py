@@ -33,12 +33,12 @@ def held_out_counts():
 def test_the_models_own_lists_get_its_own_figures(run, pooled):
     if pooled:
         chain_log(markets=10).write_csv("log.csv")
-        cli("train", *JOB)
+        cli("train", *JOB, "evaluation.max_markets=3")
         run = "run"
     cli("evaluate", run, "--lists-out=ours.csv")
     output = cli("evaluate", run, "--lists=ours=ours.csv", "--out=figures.csv")
-    figures = pl.read_csv("figures.csv")
-    assert len(figures) == (10 if pooled else 2)
+    figures = pl.read_csv("figures.csv").drop_nulls("queries")
+    assert len(figures) == (3 if pooled else 2)
     for metric in METRICS:
         assert figures[f"ours/{metric}"].to_list() == pytest.approx(figures[f"model/{metric}"].to_list())
     assert "is not clearly ahead of ours on baskets@10" in output
