@@ -19,8 +19,8 @@ from good_dist.io.files import File
 from good_sharding.errors import UserError
 
 CODE_PAGES = [f"cp{number}" for number in (874, 932, 949, *range(1250, 1258))]
-ENCODINGS = ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "big5", "euc-jp", "koi8-r", *CODE_PAGES]
-PRIORS = {"cp1252": 1.25}  # or a few Western words are often taken for a neighbour's encoding
+ENCODINGS = ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "big5", "euc-jp", *CODE_PAGES]
+PRIORS = {"cp1252": 1.35, "cp1257": 0.5}  # or a few Western words are often taken for a neighbour's encoding
 DELIMITERS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars", " ": "spaces"}  # by preference
 FORMULA = r"'*[=+\-@\t\r]"  # what a spreadsheet would run, behind any number of our escapes
 BATCH_ROWS = 2000  # so few are Python strings at a time that they stay in the processor's cache
@@ -58,7 +58,7 @@ def decode(stream: BinaryIO, spec: ColumnSpec, choices: Choices) -> TextIO:
     if spec.data and spec.data.encoding and not (sample and encoding.startswith("utf")):
         encoding = spec.data.encoding
     if encoding != "utf-8":
-        word = max(re.split(r"[\s,;]", sample.decode(encoding, "ignore"))[:20], key=len)
+        word = max(re.split(r"[\s,;|]", sample.decode(encoding, "ignore"))[:20], key=len)
         way_out = "set data.encoding" if spec.data else "save it as UTF-8"
         choices[f"as {encoding}"] = f' If "{word[:40]}" is garbled, {way_out}.'
     stream.seek(0)

@@ -133,7 +133,7 @@ def test_a_little_chinese_in_utf_8_is_not_taken_for_windows_1252():
         ("cp1250", "Poznań Kraków Gdańsk"),
         ("cp1254", "İzmir Eskişehir"),
         ("euc_jp", "東京 大阪 さいたま"),
-        ("koi8_r", "Москва Казань Пермь"),
+        ("cp1257", "Rīga Liepāja Šiauliai"),
         ("cp1251", "Казань сыр молоко"),
         ("gbk", "上海 苹果 大米"),
         ("shift_jis", "大阪 りんご 牛乳"),
