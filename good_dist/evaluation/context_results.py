@@ -52,7 +52,7 @@ def evaluate_scorer(evaluation_set: EvaluationSet, scorer: Scorer, threshold: fl
     return ScorerResult(
         metrics=values,
         resamplable=resamplable,
-        pairs=predictions.pairs,
+        pairs=predictions.pairs if evaluation_set.has_negatives else None,
         reliability_curve=forecast_pairs.reliability_curve() if forecast_pairs else None,
         commonest_partner=None if evaluation_set.is_static else predictions.commonest_partner,
     )

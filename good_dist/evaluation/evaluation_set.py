@@ -72,13 +72,18 @@ class EvaluationSet:
         self.type_constraints = season.type_constraints(labels.context)
         self._kept_gains: HeldOutGains | None = None
 
-    def require_negatives(self) -> None:
-        """Refuse labels that link every pair. Every rank calls it."""
+    @cached_property
+    def has_negatives(self) -> bool:
+        """Whether any pair that could be linked is not. Every rank reads it."""
         known = len(self.season.known_ids)
         has_one_type = len(self.type_constraints.linked_types) == 1
         if has_one_type and self.job.dataset.stats[self.all_links].edges < known * (known - 1) // 2:
-            return
-        if self.pairs.is_link.all():
+            return True
+        return not self.pairs.is_link.all()
+
+    def require_negatives(self) -> None:
+        """Refuse labels that link every pair, unless their counts tell pairs apart. Every rank calls it."""
+        if not self.has_counts and not self.has_negatives:
             raise UserError(
                 f'"{self.labels.context}" links every pair that it could, so no forecast can be judged.'
             )

@@ -91,6 +91,10 @@ def _filtered_metric(
     )
 
 
+def _has_negatives(evaluation_set: "EvaluationSet") -> bool:
+    return evaluation_set.has_negatives
+
+
 def _has_counts(evaluation_set: "EvaluationSet") -> bool:
     return evaluation_set.has_counts
 
@@ -136,9 +140,9 @@ METRICS = (
         group=Group.COUNTS,
         is_higher_better=False,
     ),
-    Metric("accuracy", "accuracy", lambda p: p.pairs.accuracy(p.link_threshold)),
+    Metric("accuracy", "accuracy", lambda p: p.pairs.accuracy(p.link_threshold), applies_to=_has_negatives),
     Metric("roc_auc", "ROC-AUC", lambda p: p.pairs.roc_auc(), verdict_position=5),
-    Metric("average_precision", "AP", lambda p: p.pairs.average_precision()),
+    Metric("average_precision", "AP", lambda p: p.pairs.average_precision(), applies_to=_has_negatives),
     Metric("ndcg", "NDCG", lambda p: p.lists.ndcg(), has_cutoff=True, verdict_position=4, cost=Cost.MEDIUM),
     Metric("recall", "recall", lambda p: p.lists.recall(), has_cutoff=True, cost=Cost.MEDIUM),
     Metric("mrr", "MRR", lambda p: p.lists.mrr(), cost=Cost.MEDIUM),

@@ -16,6 +16,7 @@ DATA_FINGERPRINT = "the data's fingerprint"
 FEATURES_FINGERPRINT = "the features' fingerprint"
 NEGATIVES_FINGERPRINT = "the negatives' fingerprint"
 MARKETS_FINGERPRINT = "the fingerprint of data.markets"
+POOLS = "the number of pools of markets"  # 0 up to model.towers markets, and at most that
 # No weight of a pooled task belongs to one market, so its weights serve whatever these say.
 CHOICES_OF_MARKETS = ("task.targets", "task.inputs", "task.like")
 
@@ -59,6 +60,7 @@ def identity(job: Job) -> dict[str, Any]:
         FEATURES_FINGERPRINT: {node_type: stored.fingerprint for node_type, stored in job.features.items()},
         NEGATIVES_FINGERPRINT: content_fingerprint(negatives_file) if negatives_file else None,
         MARKETS_FINGERPRINT: content_fingerprint(markets_file) if markets_file else None,
+        POOLS: len(job.task.pools),
         "task.targets": job.task.targets,
         "task.inputs": job.task.inputs,
     }
@@ -78,7 +80,11 @@ def describe_changes(run: Path, job: Job, prefixes: str | tuple[str, ...] = "") 
         stored[DATA_FINGERPRINT] = job.dataset.path.name
 
     unused = family_of(job.config).unused_settings(job.config)
-    ignored = {*unused, *CHOICES_OF_MARKETS} if prefixes and job.task.pools else set(unused)
+    ignored = set(unused)
+    if prefixes and (job.task.pools or stored.get(POOLS)):
+        ignored.update(CHOICES_OF_MARKETS)
+        prefixes = (POOLS, *([prefixes] if isinstance(prefixes, str) else prefixes))
+        stored.setdefault(POOLS, 0)
     changes = []
     for key, value in identity(job).items():
         is_compared = key.startswith(prefixes) and key in stored and key not in ignored

@@ -4,7 +4,6 @@ import shlex
 import sys
 from contextlib import nullcontext
 from functools import partial
-from itertools import islice
 
 import polars as pl
 import torch
@@ -81,7 +80,7 @@ def run_job(job: Job, world: World, console: Console) -> int:
                 sample = _write_results(job, run, forecast, evaluation, importance)
                 wandb.log_sample(sample)
                 _print_sample(console, job, sample)
-                if note := forecast.volume_note(job.task.targets[0]):  # whose lists were just printed
+                if note := forecast.volume_note(_shown_target(job, sample)):
                     print(f"\n{plain(note)}", file=sys.stderr)
                 _print_next_steps(console, job, run, forecast)
         if world.is_main:
@@ -113,9 +112,14 @@ def _describe_hardware(job: Job, world: World) -> str:
     return f"{ranks} ({world.device.type}, {'bf16' if is_bf16 else 'fp32'})"
 
 
+def _shown_target(job: Job, sample: pl.DataFrame) -> str:
+    """The target whose lists are printed."""
+    return str(sample["context"][0]) if len(sample) else job.task.targets[0]
+
+
 def _print_sample(console: Console, job: Job, sample: pl.DataFrame) -> None:
-    """Print a few of the first target's lists."""
-    target = job.task.targets[0]
+    """Print a few of one target's lists."""
+    target = _shown_target(job, sample)
     lists = sample.filter(context=target).drop("context")
     shown = choose_shown_lists(lists)
     period = None if job.dataset.metadata.is_static(target) else job.forecast_period
@@ -130,7 +134,8 @@ def _print_next_steps(console: Console, job: Job, run: RunFolder, forecast: Fore
         console.print(f"\n{note}")
     if len(notes) > len(shown):
         console.print(f"The same holds for {len(notes) - len(shown):,} more of the targets.")
-    for target in islice(job.task.proxies, terminal.MAX_TARGETS):
+    new_targets = set(job.task.targets).difference(job.dataset.metadata.contexts)
+    for target in sorted(new_targets)[: terminal.MAX_TARGETS]:
         if shares := forecast.leans_on(target):
             console.print(f"{target} leans on {describe_attention(shares)}.")
 

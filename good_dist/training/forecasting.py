@@ -55,13 +55,22 @@ def sample_recommendations(job: Job, forecast: Forecast) -> pl.DataFrame:
     """
     samples = []
     input_sales = cache(partial(_input_sales, job))
-    for context in forecast.contexts[:SAMPLE_TARGETS]:
+    for context in _sample_targets(job, forecast):
         demand = forecast.targets[context].scorer.demand
         node_ids = _sample_products(demand.sales.cpu().numpy() if demand else input_sales())
         items = forecast.products.source_keys(node_ids)
         lists = forecast.recommend(items, SAMPLE_PARTNERS, context, details=forecast.has_rates)
         samples.append(lists.with_columns(context=pl.lit(context)))
     return pl.concat(samples)
+
+
+def _sample_targets(job: Job, forecast: Forecast) -> list[str]:
+    """The first few targets. If the user named none, the busiest come first, and closed ones last."""
+    baskets = forecast.expected_baskets
+    if job.config.task.targets or not baskets:
+        return forecast.contexts[:SAMPLE_TARGETS]
+    by_volume = sorted(baskets, key=lambda target: (bool(forecast.volume_note(target)), -baskets[target]))
+    return by_volume[:SAMPLE_TARGETS]
 
 
 def _input_sales(job: Job) -> NDArray[Any]:

@@ -3,6 +3,7 @@
 from datetime import date, timedelta
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -99,3 +100,38 @@ def test_products_that_meet_only_in_huge_baskets_are_partners():
     cli("train", *CHAINS, "run.dir=run")
     partners = good_dist.load("run").recommend(["a7"], top=100)["dst"]
     assert partners.str.starts_with("a").all()
+
+
+def test_a_cafe_whose_products_all_meet_is_judged_by_its_counts():
+    random = np.random.default_rng(0)
+    rows = []
+    for number in range(1500):
+        day = date(2023, 1, 1) + timedelta(days=number // 5)
+        rows += [(number, f"p{item}", day) for item in random.choice(6, 3, replace=False)]
+    pl.DataFrame(rows, ["basket", "item", "time"], orient="row").write_csv("log.csv")
+    assert "baskets@10" in cli("train", *CHAINS, "run.dir=run")
+    lists = good_dist.load("run").recommend(top=5, details=True)
+    assert lists["confidence"].mean() == pytest.approx(2 / 5, abs=0.08)
+    cli("report", "run")
+
+
+def test_a_product_that_never_sold_gets_a_list_beyond_the_embedded_products():
+    chain_log(markets=1).write_csv("log.csv")
+    write("catalog.csv", "\n".join(["item", *(f"p{number}" for number in range(28))]))
+    cli(
+        "train",
+        *CHAINS,
+        "train.max_steps=2",
+        "data.catalog=catalog.csv",
+        "model.embedded_products=10",
+        "run.dir=run",
+    )
+    assert good_dist.load("run").recommend(["p27"], top=1)["basis"].to_list() == ["best sellers"]
+
+
+def test_a_warm_start_says_when_one_more_market_has_made_the_task_pooled():
+    chain_log(8, baskets=3).write_csv("log.csv")
+    cli("train", *CHAINS, "train.max_steps=1", "task.targets=s0", "run.dir=run")
+    chain_log(9, baskets=3).write_csv("log.csv")
+    output = cli("train", *CHAINS, "task.targets=s0", "train.start_from=run", "run.dir=next", ok=False)
+    assert "the number of pools of markets was 0 and is now 8" in output

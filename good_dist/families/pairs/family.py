@@ -13,7 +13,7 @@ from good_dist.nn.towers import Tower, View, by_season
 from good_dist.tasks.context_checks import require_known
 from good_dist.tasks.job import Job
 from good_dist.tasks.planning import EdgeCounts
-from good_dist.tasks.tower_limits import require_towers_fit
+from good_dist.tasks.tower_limits import FEW_TOWERS, require_towers_fit
 from good_dist.tasks.windows import Task, Window
 from good_sharding.errors import UserError
 from good_sharding.snapshots import Dataset, Metadata
@@ -111,12 +111,7 @@ class PairsFamily(Family):
         if needs_pools(planner):
             planner = PooledPlanner(config, metadata, edge_counts, described)
         else:
-            require_towers_fit(
-                config,
-                metadata,
-                "good-pairs, if it forecasts links,",
-                "With seasons and rates, it needs no such layers.",
-            )
+            _require_few_contexts(planner)
         return planner.plan()
 
     def complete_settings(self, config: Config, dataset: Dataset, task: Task) -> Config:
@@ -181,3 +176,16 @@ class PairsFamily(Family):
         from good_dist.families.pairs.markets.target_scorers import ExportedPairs
 
         return ExportedPairs
+
+
+def _require_few_contexts(planner: PairsPlanner) -> None:
+    """Refuse a task that cannot be pooled, and has too many contexts for a tower and a window each."""
+    config = planner.config
+    subject = "good-pairs, with model.objective=links or a static target,"
+    alternative = "For targets with seasons, leave out model.objective."
+    require_towers_fit(config, planner.metadata, subject, alternative)
+    if not config.task.targets and len(planner.targets) > FEW_TOWERS:
+        raise UserError(
+            f"{subject} predicts each target in turn from all the others, and here there are "
+            f"{len(planner.targets):,}. {alternative} Or name a few in task.targets."
+        )

@@ -1,5 +1,6 @@
 """Plans the windows of good-pairs for a few markets, each of which has windows of its own."""
 
+import warnings
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
@@ -7,7 +8,7 @@ from good_dist.config.schema import Config
 from good_dist.tasks.context_checks import refuse_typo, require_known
 from good_dist.tasks.planning import EdgeCounts, Planner
 from good_dist.tasks.windows import Window
-from good_sharding.errors import UserError
+from good_sharding.errors import UserError, listing, suggestion
 from good_sharding.snapshots import TRAIN, WHOLE, Metadata, Snapshot
 
 MAX_PROXIES = 6  # each one adds a window to every validation
@@ -65,14 +66,32 @@ class PairsPlanner(Planner):
     def check_targets(self, targets: list[str]) -> None:
         """Accept a target that the data lacks as a new market, unless it looks like a mistyped context."""
         task = self.config.task
-        require_known("task.like", list(task.like), targets, "the targets have")
-        for liked in task.like.values():
-            require_known("task.like", liked, self.metadata.contexts)
+        self._check_likes(targets)
+        unknown = sorted(set(targets).difference(self.metadata.contexts, self.described_markets))
+        undescribed = [target for target in unknown if target not in task.like]
+        if self.config.data.markets and undescribed and self.edge_counts:  # it is planned once without those
+            warnings.warn(
+                f"data.markets has no row for {listing(undescribed)}, so nothing is known of them."
+                f"{suggestion(undescribed[0], self.described_markets)}",
+                stacklevel=1,
+            )
         if task.new_market:
             return
-        undescribed = set(targets).difference(self.metadata.contexts, task.like, self.described_markets)
-        for target in sorted(undescribed):
-            refuse_typo(target, self.config, self.metadata.contexts)
+        for target in unknown:
+            # A market in `task.like` may well be named after the one that it resembles, as ames2 is.
+            spellings = self.metadata.contexts
+            if target in task.like:
+                spellings = [context for context in spellings if context.casefold() == target.casefold()]
+            refuse_typo(target, self.config, spellings)
+
+    def _check_likes(self, targets: list[str]) -> None:
+        like = self.config.task.like
+        way_out = " Add it to task.targets. A run on few markets must then be trained again."
+        require_known("task.like", list(like), targets, "the targets have", way_out)
+        for market, liked in like.items():
+            require_known("task.like", liked, self.metadata.contexts)
+            if not liked or market in liked:
+                raise UserError(f'task.like: name one or more other markets that "{market}" resembles.')
 
     def choose_inputs(self) -> list[str]:
         """Those of `task.inputs`, or else the contexts that are no targets, or else all of them.

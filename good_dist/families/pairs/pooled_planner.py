@@ -1,5 +1,6 @@
 """Plans the windows of good-pairs for many markets, all of which one window predicts."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -22,7 +23,9 @@ def needs_pools(planner: PairsPlanner) -> bool:
     config = planner.config
     if config.model.objective == "links" or len(planner.seasonal(planner.targets)) < len(planner.targets):
         return False
-    return len({*(config.task.inputs or planner.metadata.contexts), *planner.targets}) > config.model.towers
+    inputs = config.task.inputs or planner.metadata.contexts
+    has_peers = len(planner.seasonal(inputs)) > 1
+    return has_peers and len({*inputs, *planner.targets}) > config.model.towers
 
 
 class PooledPlanner(PairsPlanner):
@@ -103,7 +106,7 @@ class PooledPlanner(PairsPlanner):
             market for market in self.except_targets(self.inputs) if self.has_links([market], seasons)
         ]
         candidates.sort(key=lambda market: self.edge_counts.get(Snapshot(market, seasons[0]), 0))
-        return _evenly_spaced(candidates, min(MAX_PROXIES, int(MAX_POSING_FRACTION * len(self.inputs))))
+        return _evenly_spaced(candidates, min(MAX_PROXIES, math.ceil(MAX_POSING_FRACTION * len(self.inputs))))
 
     def _pools(self, validation_season: int) -> list[list[int]]:
         """The inputs from large to small, cut into pools of about as many links. A huge market is alone.

@@ -44,6 +44,7 @@ APPROXIMATION_QUERIES = 48  # about this many are scored exactly, to fit the app
 MAX_APPROXIMATED = 100_000
 COOCCURRENCE_BONUS = 3.0  # in logits, so that a pair that has co-occurred is likely to be a candidate
 MESSAGE_BONUS = 3.0  # likewise, for a pair that has neighbours in common
+CAP_SHARPNESS = 16  # a rate of 80% of its cap loses 0.2% to it, and one that equals it 4%
 LEANED_ON = 5  # the markets that a target is said to lean on
 
 
@@ -113,7 +114,8 @@ class PairScorer(TwoStageScorer, ExportableScorer):
     @cached_property
     def has_content(self) -> Tensor:
         """Boolean [N]: the products that have content features."""
-        return self.table.similarity.content.any(1)
+        has_content = self.table.similarity.content.any(1)
+        return has_content if self.table.similarity_rows is None else has_content[self.table.similarity_rows]
 
     @cached_property
     def leans_on(self) -> dict[str, float]:
@@ -133,7 +135,7 @@ class PairScorer(TwoStageScorer, ExportableScorer):
 
     def score_all(self, queries: Tensor, incoming: bool = False) -> Tensor:
         """The scores [Q, N] of the links from each query to every node, or into it."""
-        return self._scan(queries, incoming, lambda pairs: pairs.logits).add_(self._log_volume)
+        return self._scan(queries, incoming, self._scores)
 
     def probabilities(self, scores: Tensor) -> Tensor:
         """The chance that pairs with these scores are bought together at least once."""
@@ -292,10 +294,17 @@ class PairScorer(TwoStageScorer, ExportableScorer):
     def _cart_weights(self) -> CartWeights | None:
         return self.rates.cart_weights if self.rates else None
 
-    @property
-    def _log_volume(self) -> float:
-        """What turns the decoder's log shares into log rates."""
-        return math.log(self.rates.volume.degree) if self.rates else 0.0
+    def _scores(self, pairs: DecodedPairs) -> Tensor:
+        """The logits of links, or the log rates. A rate levels off at the sales of its rarer product."""
+        if self.rates is None:
+            return pairs.logits
+        volume = self.rates.volume
+        log_rates = pairs.logits + math.log(volume.degree)
+        if self._cart_weights is None:  # an edge list has no baskets
+            return log_rates
+        log_caps = torch.minimum(pairs.u.encoding.log_sales_share[0], pairs.v.encoding.log_sales_share[0])
+        excess = log_rates - log_caps - math.log(volume.sales)
+        return log_rates - F.softplus(excess.clamp(min=-1), beta=CAP_SHARPNESS)
 
     def _sum_paths(self, queries: Tensor, find_paths: FindPaths, incoming: bool = False) -> _PathSums:
         """The sums [channels, P] of the pairs that `find_paths` walks to."""
@@ -316,13 +325,13 @@ class PairScorer(TwoStageScorer, ExportableScorer):
         """The scores [Q, M] of each query with its own `partners` [Q, M], from sums [channels, Q M]."""
         sums = sums.in_lists(*partners.shape)
         size = max(self._pairs_per_tile // partners.shape[1], 1)
-        logits = []
+        scores = []
         for start in range(0, max(len(queries), 1), size):
             tile = slice(start, start + size)
             src = self.table.gather("src", queries[tile, None])
             dst = self.table.gather("dst", partners[tile])
-            logits.append(self._decode(src, dst, sums.tile(queries=tile)).logits)
-        return torch.cat(logits).add_(self._log_volume)
+            scores.append(self._scores(self._decode(src, dst, sums.tile(queries=tile))))
+        return torch.cat(scores)
 
     def _scan(self, queries: Tensor, incoming: bool, read: Callable[[DecodedPairs], Tensor]) -> Tensor:
         """Decode each query with every node, in tiles, and join what `read` takes into [..., Q, N]."""

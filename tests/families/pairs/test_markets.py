@@ -12,7 +12,7 @@ from good_dist.families.pairs.markets.profiles import LONG, SEASON
 from good_dist.families.pairs.paths import TwoHops
 from good_dist.retrieval.demand import UNRANKED
 from good_sharding.errors import UserError
-from helpers import SMALL_PAIRS, chain_log, edge_list, job_of, model_of
+from helpers import SMALL_PAIRS, chain_log, edge_list, job_of, model_of, write
 
 CHAINS = ["data.source=log.csv", *SMALL_PAIRS]
 PRODUCTS = torch.arange(24)
@@ -168,10 +168,10 @@ def test_a_description_is_the_words_and_quantiles_that_markets_share():
         *(f"x{number}" for number in range(8)),
     ]
     markets = [f"m{number}" for number in range(12)]
-    table = pl.DataFrame({"context": markets, "name": names, "area": [str(10 * n) for n in range(12)]})
+    table = pl.DataFrame({"context": markets, "market": names, "area": [str(10 * n) for n in range(12)]})
     by_name = description_terms(table.drop("area"), [*markets, "undescribed"])
     assert sorted(column.nonzero()[:, 0].tolist() for column in by_name.T) == [[0, 1], [0, 2]]
-    by_area = description_terms(table.drop("name"), markets)
+    by_area = description_terms(table.drop("market"), markets)
     overlaps = by_area @ by_area.T
     assert overlaps[0, 1] > overlaps[0, 3] > overlaps[0, 11] == 0
 
@@ -186,3 +186,39 @@ def test_each_market_is_predicted_as_by_a_ridge_regression_on_the_others():
         weighted = terms.T * weights * (torch.arange(9) != market)
         slopes = torch.linalg.solve(weighted @ terms + RIDGE * torch.eye(4), weighted @ values)
         torch.testing.assert_close(predicted[market], terms[market] @ slopes)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (["task.like.S1=s2"], 'Did you mean "s1"'),
+        (["task.like.ames=[]"], "one or more other markets"),
+        (["task.like.s1=s1"], "one or more other markets"),
+        (["model.objective=links"], "here there are 40"),
+    ],
+)
+def test_a_task_that_was_hardly_meant_is_refused(settings, message):
+    chain_log(40, baskets=2).write_csv("log.csv")
+    with pytest.raises(UserError, match=message):
+        job_of(*CHAINS, *settings)
+
+
+def test_three_markets_can_forecast_many_new_ones():
+    chain_log(3).write_csv("log.csv")
+    task = job_of(*CHAINS, "task.targets=[a, b, c, d, e, f, g, h]").task
+    assert len(task.pools) == 3
+    assert len(task.posing_proxies) == 1
+
+
+def test_only_a_market_that_has_never_traded_counts_as_an_opening():
+    openings = dict.fromkeys(range(10, 18), 2)
+    model = chain_model("task.targets=[s0, ames]", "task.own_history=false", markets=20, opening=openings)
+    scorers = model.predict(model.job.task.forecast)
+    assert [scorer.market.slots.is_opening.item() for scorer in scorers] == [False, True]
+
+
+def test_a_new_market_that_the_table_of_markets_lacks_is_named():
+    chain_log().write_csv("log.csv")
+    write("markets.csv", "context,chain\ns0,a\nAmes,a")
+    with pytest.warns(UserWarning, match='no row for ames.*Did you mean "Ames"'):
+        job_of(*CHAINS, "task.targets=ames", "data.markets=markets.csv")

@@ -111,3 +111,13 @@ def test_the_affinities_of_a_few_candidates_are_those_that_they_have_among_all()
     of_candidates = scorer.demand.affinities(scores.where(is_candidate, retrieval.UNRANKED), queries)
     of_all = scorer.demand.affinities(scores, queries)
     torch.testing.assert_close(of_candidates, of_all.where(is_candidate, retrieval.UNRANKED))
+
+
+def test_no_pair_is_expected_in_more_baskets_than_either_of_its_products():
+    model = shop_model()
+    with torch.no_grad():
+        model.network.rates.hidden_to_shares.bias[-1] = -3  # so that sales are forecast far too low
+    scorer = perturbed_scorer(model)
+    rates = scorer.score_all(torch.arange(scorer.nodes)).exp()
+    caps = torch.minimum(scorer.demand.sales[:, None], scorer.demand.sales)
+    assert 0.9 < (rates / caps).max() <= 1.0001

@@ -65,6 +65,7 @@ class MarketBuilder:
         known = [taste, log_basket_size[:, None], centred_log(totals.baskets[:, LONG])[:, None]]
         described = predict_from_terms(self._terms, torch.cat(known, dim=1), reliability)
         described_taste, described_size, described_baskets = described.split([taste.shape[1], 1, 1], dim=1)
+        openings = totals.baskets[:, OPENING].count_nonzero()
         term_indices, term_weights = weigh_terms(self._terms)
         return MarketTable(
             *totals,
@@ -79,7 +80,7 @@ class MarketBuilder:
             * (sales > 0).float(),
             is_source=is_source,
             likes=self._likes,
-            knows_openings=(totals.baskets[:, OPENING] > 0).sum() >= MIN_OPENINGS,
+            is_opening=(self._first_seasons >= past.season) & (openings >= MIN_OPENINGS),
         )
 
     @cached_property

@@ -20,11 +20,12 @@ RIDGE = 2.0  # a term that this many known markets share implies half of what th
 
 def description_terms(table: pl.DataFrame, markets: Sequence[str]) -> Tensor:
     """The 0/1 matrix [M, terms] of the terms that two or more of `markets` share, by `data.markets`."""
-    described = pl.DataFrame({"context": markets}).with_row_index("market").join(table, on="context")
-    columns = table.drop("context").columns
+    index = {market: number for number, market in enumerate(markets)}
+    described = table.filter(pl.col("context").is_in(markets))
+    numbers = pl.Series([index[market] for market in described["context"]], dtype=pl.UInt32)
     terms = [pl.DataFrame(schema={"market": pl.UInt32, "term": pl.String, "column": pl.Int32})]
-    for number, name in enumerate(columns):
-        cells = pl.DataFrame({"market": described[:, 0], "term": _terms(described[name])})
+    for number, column in enumerate(described.drop("context")):
+        cells = pl.DataFrame({"market": numbers, "term": _terms(column)})
         terms.append(cells.explode("term").with_columns(column=pl.lit(number, pl.Int32)))
     shared = (
         pl.concat(terms)

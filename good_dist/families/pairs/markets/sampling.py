@@ -27,7 +27,7 @@ MAX_POSING_SHARE = 0.2
 # later export may set it.
 LIKE_SHARE = 0.5
 SPARE_LIKE_SHARE = 0.15
-TWIN_SHARE = 0.3  # of those
+TWIN_SHARE = 0.3  # of the markets that are told of a like, these are told of themselves
 
 
 class SlotSampler:
@@ -46,7 +46,9 @@ class SlotSampler:
         weights = _boost_targets(links / (links + FEW_LINKS), is_target, job.config.train.input_share)
 
         past_sales = table.sales[label_markets, LONG]
-        opening = _normalised(weights * (past_sales == 0))
+        first_seasons = job.dataset.metadata.first_seasons
+        has_opened = [first_seasons.get(label.context) == window.season for label in window.labels]
+        opening = _normalised(weights * weights.new_tensor(has_opened))
         can_pose = (past_sales > 0) & (past_sales <= MAX_POSING_SHARE * table.sales[:, LONG].sum())
         openings = int(opening.count_nonzero())
         opening_share = MAX_OPENING_SHARE * openings / (openings + FEW_OPENINGS)

@@ -38,7 +38,7 @@ class MarketTable(NamedTuple):
     age: Tensor  # [M]: in seasons since it opened
     is_source: Tensor  # [M]: other markets may listen to it
     likes: Tensor  # [2, L]: markets, and those that `task.like` says they resemble
-    knows_openings: Tensor  # a boolean: whether enough markets have opened in the past
+    is_opening: Tensor  # [M]: as in `Slots`
 
     @property
     def markets(self) -> int:
@@ -52,7 +52,7 @@ class MarketTable(NamedTuple):
         is_liked = torch.zeros(len(markets), self.markets, dtype=torch.bool, device=markets.device)
         slot, like = (markets[:, None] == self.likes[0]).nonzero(as_tuple=True)
         is_liked[slot, self.likes[1, like]] = True
-        return Slots(markets, has_past & shows_past, ~has_past & self.knows_openings, is_liked)
+        return Slots(markets, has_past & shows_past, self.is_opening[markets], is_liked)
 
     def size_factors(self, market: int) -> tuple[float, float]:
         """How many baskets a market's description promises, and how large, against the typical market's."""
