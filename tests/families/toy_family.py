@@ -139,7 +139,7 @@ class ToyModel(LinkModel):
         return ToyBatches(self.job, self.book, windows, self.embeddings)
 
     def build_scorers(self, window: Window, is_final: bool) -> list[ToyScorer]:
-        embeddings = self.book.all_gather(self.embeddings)
+        embeddings = self.book.all_gather(self.embeddings).clone()
         # A scorer gets copies, since the network may go on training or load a checkpoint.
         return [
             ToyScorer(embeddings, self.network.relation[target].clone(), self.network.bias[target].clone())
