@@ -63,7 +63,7 @@ def judge_forecast(job: Job, forecast: Forecast, later: Dataset) -> tuple[Season
         return SeasonOutcome(period, judged_share, markets=0, comparison=None), None
 
     window = job.task.forecast
-    task = replace(job.task, test=window, proxies={}, posing_proxies=frozenset())
+    task = replace(job.task, test=window, proxies={}, hidden_proxies=frozenset())
     with tempfile.TemporaryDirectory(
         prefix=".outcome-", dir=forecast.run, ignore_cleanup_errors=True
     ) as temporary:

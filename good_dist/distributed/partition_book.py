@@ -113,7 +113,7 @@ class PartitionBook:
     @cached_property
     def _ids_by_rank(self) -> tuple[Tensor, ...]:
         """The node ids that each rank owns, ascending."""
-        return self.slots.argsort().int().split(self._nodes_per_rank)
+        return torch.split(self.slots.argsort().int(), self._nodes_per_rank)
 
 
 def distinct(ids: Tensor, bound: int) -> tuple[Tensor, Tensor]:

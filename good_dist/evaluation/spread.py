@@ -25,7 +25,7 @@ def proxy_kind(task: Task) -> ProxyKind | None:
     """What a pooled task's new markets are evaluated on, or None if it is no such task or has none."""
     if not (task.pools and task.proxies):
         return None
-    return "established" if task.posing_proxies else "openings"
+    return "established" if task.hidden_proxies else "openings"
 
 
 def describe_attention(shares: Mapping[str, float]) -> str:

@@ -131,7 +131,7 @@ class Task:
 
     Such a task is **pooled**: one window predicts many markets, which are among its inputs too.
     """
-    posing_proxies: frozenset[str] = frozenset()
+    hidden_proxies: frozenset[str] = frozenset()
     """In a pooled task, the proxies that have a past, which is hidden. Any other really opened."""
 
     @property
@@ -166,10 +166,10 @@ class Task:
         return windows
 
     def _apart_from_proxies(self, window: Window) -> list[Window]:
-        """A window for the proxy markets that are only posing as new, and one for all other labels."""
-        posing = self.posing_proxies.intersection(label.context for label in window.labels)
-        if not posing:
+        """A window for the proxy markets whose past is hidden, and one for all other labels."""
+        hidden = self.hidden_proxies.intersection(label.context for label in window.labels)
+        if not hidden:
             return [window]
-        others = tuple(label for label in window.labels if label.context not in posing)
+        others = tuple(label for label in window.labels if label.context not in hidden)
         windows = [replace(window, labels=others)] if others else []
-        return [*windows, window.as_new_markets(posing)]
+        return [*windows, window.as_new_markets(hidden)]

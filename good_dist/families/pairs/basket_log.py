@@ -32,7 +32,7 @@ class BasketFacts(NamedTuple):
 
     market: Tensor  # the index into `BasketLog.markets`
     season: Tensor
-    serial: Tensor  # tells it from the others of its snapshot, on whichever rank
+    position: Tensor  # tells it from the others of its snapshot, on whichever rank
     day: Tensor  # since 1970, with its fraction. An edge has no date, and 0
     size: Tensor  # its products, or the total weight of its edges
     tally: Tensor  # what it adds to its market's number of baskets: 1, or its edges
@@ -132,7 +132,7 @@ def _read_baskets(dataset: Dataset, snapshots: Sequence[Snapshot], book: Partiti
     baskets = dataset.baskets(snapshots)
     index = baskets.snapshot_index
     facts = {
-        "serial": (np.arange(len(index)) - np.searchsorted(index, index)).astype(np.int32),
+        "position": (np.arange(len(index)) - np.searchsorted(index, index)).astype(np.int32),
         "day": (baskets.times - np.datetime64(0, "D")) / np.timedelta64(1, "D"),
         "size": np.diff(baskets.incidence.indptr).astype(np.float32),
         "tally": 1.0,
@@ -176,7 +176,7 @@ def _read_edges(dataset: Dataset, snapshots: Sequence[Snapshot], book: Partition
     snapshot_and_direction, node_ids = np.divmod(np.concatenate(keys), dataset.nodes)
     snapshot_index, is_incoming = np.divmod(snapshot_and_direction, 2)
     facts = {
-        "serial": (2 * node_ids + is_incoming).astype(np.int32),
+        "position": (2 * node_ids + is_incoming).astype(np.int32),
         "day": 0.0,
         "size": basket_nodes.sum(axis=1),
         "tally": np.diff(basket_nodes.indptr).astype(np.float32) / ends_per_edge,

@@ -74,32 +74,32 @@ class ProductDistribution:
 
     own: CountTable  # a row for each market
     own_share: float
-    pooled: CountTable  # one row
-    pooled_share: float
+    overall: CountTable  # one row
+    overall_share: float
     known: KnownProducts
 
     def at(self, markets: Tensor, quantiles: Tensor) -> Tensor:
         """The node ids [Q, M] at these quantiles of the distributions of `markets` [Q]."""
-        own_share, pooled_share, even_share = self._shares(markets)
+        own_share, overall_share, even_share = self._shares(markets)
         beyond_own = quantiles - own_share
         own = self.own.sample(markets, (quantiles / own_share.clamp(min=1e-12)).clamp(max=1))
-        pooled = self.pooled.sample(0 * markets, (beyond_own / pooled_share.clamp(min=1e-12)).clamp(0, 1))
+        overall = self.overall.sample(0 * markets, (beyond_own / overall_share.clamp(min=1e-12)).clamp(0, 1))
         known_ids = self.known.node_ids
-        positions = (beyond_own - pooled_share) / even_share * len(known_ids)
+        positions = (beyond_own - overall_share) / even_share * len(known_ids)
         even = known_ids[positions.long().clamp(0, len(known_ids) - 1)]
-        return own.where(beyond_own < 0, pooled.where(beyond_own < pooled_share, even))
+        return own.where(beyond_own < 0, overall.where(beyond_own < overall_share, even))
 
     def probabilities(self, markets: Tensor, node_ids: Tensor) -> Tensor:
         """The chance [Q, M] that one draw for each of `markets` [Q] gives its `node_ids` [Q, M]."""
-        own_share, pooled_share, even_share = self._shares(markets)
+        own_share, overall_share, even_share = self._shares(markets)
         return (
             own_share * self.own.shares(markets, node_ids)
-            + pooled_share * self.pooled.shares(0 * markets, node_ids)
+            + overall_share * self.overall.shares(0 * markets, node_ids)
             + even_share * self.known.mask[node_ids] / len(self.known.node_ids)
         )
 
     def _shares(self, markets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The three parts' shares [Q, 1]. That of an empty table goes to the even draws."""
         own_share = self.own_share * self.own.totals[markets, None].sign()
-        pooled_share = self.pooled_share * self.pooled.totals.sign().expand_as(own_share)
-        return own_share, pooled_share, 1 - own_share - pooled_share
+        overall_share = self.overall_share * self.overall.totals.sign().expand_as(own_share)
+        return own_share, overall_share, 1 - own_share - overall_share

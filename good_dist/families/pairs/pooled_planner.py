@@ -15,7 +15,7 @@ MARKETS_PER_BATCH = 16
 MIN_OPENINGS = 3  # in each held-out season, to judge new markets by those and not by established ones
 MAX_TRAINING_SEASONS = 6  # each has features of its own in memory, and this is a year of the default length
 MAX_PROXIES = 32  # in each held-out season
-MAX_POSING_FRACTION = 1 / 4  # of the markets, so that hiding them leaves enough to predict from
+MAX_HIDDEN_FRACTION = 1 / 4  # of the markets, so that hiding them leaves enough to predict from
 
 
 def needs_pools(planner: PairsPlanner) -> bool:
@@ -40,8 +40,8 @@ class PooledPlanner(PairsPlanner):
 
     def plan(self) -> Task:
         task = super().plan()
-        posing = frozenset(self._posing_markets) if task.proxies and not self._openings else frozenset()
-        return replace(task, pools=self._pools(task.validation.season), posing_proxies=posing)
+        hidden = frozenset(self._hidden_proxies) if task.proxies and not self._openings else frozenset()
+        return replace(task, pools=self._pools(task.validation.season), hidden_proxies=hidden)
 
     def choose_inputs(self) -> list[str]:
         """Those of `task.inputs`, or else all markets, less the targets if their history may not be read."""
@@ -84,7 +84,7 @@ class PooledPlanner(PairsPlanner):
     def choose_proxies(self) -> dict[str, list[str]]:
         """For each target that has never traded, the markets that opened lately, or else established ones."""
         new_targets = [target for target in self.targets if target not in self.metadata.first_seasons]
-        proxies = list(self._openings) or self._posing_markets
+        proxies = list(self._openings) or self._hidden_proxies
         return dict.fromkeys(new_targets, proxies) if proxies else {}
 
     @cached_property
@@ -99,14 +99,14 @@ class PooledPlanner(PairsPlanner):
         return openings
 
     @cached_property
-    def _posing_markets(self) -> list[str]:
+    def _hidden_proxies(self) -> list[str]:
         """Inputs of all sizes that can pose as new: they have links to validate on, and are no targets."""
         seasons = self.predictable_seasons[-2:][:1]
         candidates = [
             market for market in self.except_targets(self.inputs) if self.has_links([market], seasons)
         ]
         candidates.sort(key=lambda market: self.edge_counts.get(Snapshot(market, seasons[0]), 0))
-        return _evenly_spaced(candidates, min(MAX_PROXIES, math.ceil(MAX_POSING_FRACTION * len(self.inputs))))
+        return _evenly_spaced(candidates, min(MAX_PROXIES, math.ceil(MAX_HIDDEN_FRACTION * len(self.inputs))))
 
     def _pools(self, validation_season: int) -> list[list[int]]:
         """The inputs from large to small, cut into pools of about as many links. A huge market is alone.

@@ -105,7 +105,11 @@ class RateBatches(QueryBatches):
         shared_rows: Sequence[Tensor],
         set_slots: Sequence[Tensor],
     ) -> tuple[MarketBatch, list[Tensor]]:
-        """List each node of some sets once for each slot that it is in. Also return each set's rows there."""
+        """List the distinct pairs of a node and a slot that the batch must encode.
+
+        Each of `node_sets` comes with its rows among the shared encodings, and with its nodes' slots. Also
+        return each set's rows in the new list.
+        """
         slot_count = len(slots.market)
         exchange, sum_rows = self._book.plan_exchange(torch.cat([ids.flatten() for ids in node_sets]))
         slot = torch.cat(

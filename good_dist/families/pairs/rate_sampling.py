@@ -36,7 +36,7 @@ POPULAR_PARTNERS = 28
 LINKED_QUERY_SHARE = 0.85
 # Popular partners and single nodes are drawn by their degree in the market, in all markets, or evenly.
 OWN_DEGREE_SHARE = 0.55
-POOLED_DEGREE_SHARE = 0.2
+OVERALL_DEGREE_SHARE = 0.2
 # A product's degree in this many seasons before counts too, as one that fails to sell again matters.
 RECENT_SEASONS = 2
 RECENT_WEIGHT = 0.5
@@ -107,12 +107,12 @@ class RateSampler:
         recent_totals = recent.new_zeros(len(labels)).index_add_(0, label, recent).clamp(min=1e-12)
         popularity = degree_shares.mean(1) + RECENT_WEIGHT * recent / recent_totals[label]
         own = CountTable(self._pattern, popularity)
-        pooled = own
+        overall = own
         if len(labels) > 1:
-            pooled = CountTable.of_entries(0 * label, cells % dataset.nodes, popularity, 1, dataset.nodes)
-        self._popularity = ProductDistribution(own, OWN_DEGREE_SHARE, pooled, POOLED_DEGREE_SHARE, known)
+            overall = CountTable.of_entries(0 * label, cells % dataset.nodes, popularity, 1, dataset.nodes)
+        self._popularity = ProductDistribution(own, OWN_DEGREE_SHARE, overall, OVERALL_DEGREE_SHARE, known)
         linked = CountTable(self._pattern, degree_shares[:, 0].sqrt())
-        self._queries = ProductDistribution(linked, LINKED_QUERY_SHARE, pooled, 0.0, known)
+        self._queries = ProductDistribution(linked, LINKED_QUERY_SHARE, overall, 0.0, known)
 
         # The baskets that can be cut into a cart and a rest, in order of market. An edge list has none.
         is_cart = (log.facts.season == self._season) & (known_sizes > 1) & log.has_baskets

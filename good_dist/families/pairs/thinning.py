@@ -43,7 +43,7 @@ def sample_baskets(log: BasketLog, ages: Tensor, pools: Tensor, max_paths: int) 
 
     # A basket has one random number for all its nodes, so that most pairs are seen from both ends alike.
     snapshot_ids = keyed.noise(keyed.key("snapshots"), (facts.market.long() << 32) + facts.season)
-    draws = keyed.uniform(keyed.key("baskets"), snapshot_ids + facts.serial)
+    draws = keyed.uniform(keyed.key("baskets"), snapshot_ids + facts.position)
     is_kept = draws[columns] < chances
     sample = node_baskets.select_entries(is_kept)
     return sample.with_values(facts.pair_weight.index_select(0, sample.columns) / chances[is_kept])

@@ -62,7 +62,7 @@ def test_a_new_market_is_judged_on_those_that_opened_in_each_held_out_season():
     task = job_of(*CHAINS, "task.targets=opening").task
     assert [label.context for label in task.validation.labels] == ["s0", "s1", "s2"]
     assert [label.context for label in task.test.labels] == ["s3", "s4", "s5"]
-    assert not task.posing_proxies
+    assert not task.hidden_proxies
 
 
 def test_with_no_openings_established_markets_pose_as_new_and_none_of_their_past_is_read():
@@ -76,7 +76,7 @@ def test_with_no_openings_established_markets_pose_as_new_and_none_of_their_past
 
     chain_log().write_csv("log.csv")
     task = job_of(*CHAINS, "task.targets=opening").task
-    proxies = sorted(task.posing_proxies)
+    proxies = sorted(task.hidden_proxies)
     assert len(proxies) == 3
     assert task.per_context(task.validation) == [task.validation.as_new_markets(proxies)]
     torch.testing.assert_close(scores_of_proxies(shift=0), scores_of_proxies(shift=1), atol=1e-3, rtol=1e-3)
@@ -207,7 +207,7 @@ def test_three_markets_can_forecast_many_new_ones():
     chain_log(3).write_csv("log.csv")
     task = job_of(*CHAINS, "task.targets=[a, b, c, d, e, f, g, h]").task
     assert len(task.pools) == 3
-    assert len(task.posing_proxies) == 1
+    assert len(task.hidden_proxies) == 1
 
 
 def test_only_a_market_that_has_never_traded_counts_as_an_opening():

@@ -12,5 +12,11 @@ market's own:
 `builder` makes the first two for a season, and `sampling` draws the markets of a batch. `target_scorers`
 makes any market's `scorer`.
 
-Shapes: M markets, S slots, which are the markets of one batch or request, J spans, H heads of attention.
+Three words are particular to this package:
+
+- A **slot** is a place for one market in a batch or a request. A market may fill several.
+- A **span** is a weighting of the past, such as by a half-life, or the season a year ago alone.
+- A **taste** is a market's embedding, made from its shares of all products.
+
+Shapes: M markets, S slots, J spans, H heads of attention.
 """

@@ -36,14 +36,14 @@ SPAN_DISCOUNTS = (1.0, 0.2)
 class MarketState(NamedTuple):
     """What the adapter makes of S slots, before it looks at any product."""
 
-    peer_weights: Tensor  # [S, M, H]
+    peer_weights: Tensor  # [S, M, H]: the attention over all markets
     pair_weights: Tensor  # [S, M]: what a co-occurrence in each market adds to the peers' count
     peer_degree: Tensor  # [S, 1]: the total of those counts over all pairs
-    has_peers: Tensor  # [S, H]
-    baskets: Tensor  # [S, own spans]: these three are the slot's own `SpanTotals`, as far as it is shown them
-    sales: Tensor
-    counted: Tensor
-    mixture: Tensor  # [S, components]
+    has_peers: Tensor  # [S, H]: the head has a market to read
+    baskets: Tensor  # [S, own spans]: the market's own baskets, or 0 if its past is hidden
+    sales: Tensor  # [S, own spans]: likewise, the products in them
+    counted: Tensor  # [S, own spans]: likewise, the sales or the degree, whichever the span counts
+    mixture: Tensor  # [S, components]: the weights of its own, its peers' and all markets' shares
     hidden: Tensor  # [S, width]: the market's term in the first hidden layer
 
 

@@ -8,7 +8,8 @@ from torch import Tensor
 from good_dist.families.pairs.market_cells import MarketCells
 from good_dist.nn.sparse import CsrMatrix
 
-# The spans, as columns. The first three count a product's baskets, and the others its degree.
+# The spans, as columns. The first three count a product's baskets, and the others its degree. The first five
+# are sums with an exponential decay, whose half-life is a few weeks, a season, or several seasons.
 LATELY = 0
 SEASON_SALES = 1
 LONG_SALES = 2

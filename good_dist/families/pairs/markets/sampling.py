@@ -1,4 +1,4 @@
-"""Draws the markets of a batch from a pooled window, some as they are and some posing as new."""
+"""Draws the markets of a batch from a pooled window, some as they are and some with their past hidden."""
 
 import math
 
@@ -22,8 +22,8 @@ MAX_NEW_SHARE = 0.8
 MAX_OPENING_SHARE = 0.6
 FEW_OPENINGS = 5
 # A market's own past stays in what all markets share. One with more than this share of it cannot pose as new.
-MAX_POSING_SHARE = 0.2
-# This share of the posing markets is told of one that it is like. Some are even if `task.like` is empty, as a
+MAX_HIDDEN_SHARE = 0.2
+# This share of those with a hidden past is told of one that it is like, also with no `task.like`, as a
 # later export may set it.
 LIKE_SHARE = 0.5
 SPARE_LIKE_SHARE = 0.15
@@ -49,17 +49,17 @@ class SlotSampler:
         first_seasons = job.dataset.metadata.first_seasons
         has_opened = [first_seasons.get(label.context) == window.season for label in window.labels]
         opening = _normalised(weights * weights.new_tensor(has_opened))
-        can_pose = (past_sales > 0) & (past_sales <= MAX_POSING_SHARE * table.sales[:, LONG].sum())
+        can_hide = (past_sales > 0) & (past_sales <= MAX_HIDDEN_SHARE * table.sales[:, LONG].sum())
         openings = int(opening.count_nonzero())
         opening_share = MAX_OPENING_SHARE * openings / (openings + FEW_OPENINGS)
         new_share = _new_share(job) if window.own_seasons else 1.0
         as_they_are = (1 - new_share) * _normalised(weights) + new_share * opening_share * opening
-        posing = (
+        as_new = (
             new_share
             * (1 - opening_share)
-            * _normalised(weights * can_pose if window.own_seasons else weights)
+            * _normalised(weights * can_hide if window.own_seasons else weights)
         )
-        self._cumulative = _normalised(torch.cat([as_they_are, posing])).cumsum(0)
+        self._cumulative = _normalised(torch.cat([as_they_are, as_new])).cumsum(0)
 
     def sample(self, key: int) -> tuple[Tensor, Slots]:
         """The index [S] of each slot's label, and the slots. Every rank draws the same."""
@@ -67,11 +67,11 @@ class SlotSampler:
         quantiles = (numbers + keyed.uniform(keyed.key(key, "markets"), numbers).double()) / len(numbers)
         drawn = torch.searchsorted(self._cumulative[:-1], quantiles)
         labels = drawn % len(self._label_markets)
-        is_posing = drawn >= len(self._label_markets)
+        is_hidden = drawn >= len(self._label_markets)
 
         slots = self._table.slots(self._label_markets[labels])
-        slots = slots._replace(shows_past=slots.shows_past & ~is_posing)
-        is_given_like = is_posing & (keyed.uniform(keyed.key(key, "has like"), numbers) < self._like_share)
+        slots = slots._replace(shows_past=slots.shows_past & ~is_hidden)
+        is_given_like = is_hidden & (keyed.uniform(keyed.key(key, "has like"), numbers) < self._like_share)
         is_liked = self._draw_likes(slots.market, key) & is_given_like[:, None]
         return labels, slots._replace(is_liked=slots.is_liked | is_liked)
 

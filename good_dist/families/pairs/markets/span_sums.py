@@ -33,7 +33,7 @@ class SpanTotals(NamedTuple):
 
     baskets: Tensor
     sales: Tensor
-    counted: Tensor  # of what the span counts, which is sales or degree
+    counted: Tensor  # the sales or the degree, whichever the span counts
 
 
 def span_weights(log: BasketLog, ages: Tensor, year_ago: int | None, first_seasons: Tensor) -> Tensor:

@@ -25,16 +25,16 @@ class Slots(NamedTuple):
 class MarketTable(NamedTuple):
     """A row for each of M markets, new ones included."""
 
-    baskets: Tensor  # [M, J]: these three are the `SpanTotals`
-    sales: Tensor
-    counted: Tensor
+    baskets: Tensor  # [M, J]: its baskets in each span
+    sales: Tensor  # [M, J]: the products in them
+    counted: Tensor  # [M, J]: its sales or its degree, whichever the span counts
     taste: Tensor  # [M, D]: its dot product with another's is about the correlation of their sales
     described_taste: Tensor  # [M, D]: as its description predicts it, or 0
     log_basket_size: Tensor  # [M]: against the mean market's
     described_log_basket_size: Tensor  # [M]
     described_log_baskets: Tensor  # [M]
-    term_indices: Tensor  # [M, K]: these two are from `weigh_terms`
-    term_weights: Tensor
+    term_indices: Tensor  # [M, K]: the terms of its description
+    term_weights: Tensor  # [M, K]: their TF-IDF weights
     age: Tensor  # [M]: in seasons since it opened
     is_source: Tensor  # [M]: other markets may listen to it
     likes: Tensor  # [2, L]: markets, and those that `task.like` says they resemble
