@@ -103,7 +103,7 @@ class PartitionBook:
     def all_gather(self, h: Tensor) -> Tensor:
         """Gather every rank's h [local nodes, ...] into [N, ...], by node id. Every rank calls it."""
         if self.world.size == 1:
-            return h
+            return h.clone()
         # One rank's rows at a time, so that the result is never held twice.
         gathered = h.new_empty(self.nodes, *h.shape[1:])
         for rank, node_ids in enumerate(self._ids_by_rank):
