@@ -93,8 +93,9 @@ class Forecast:
         if volume is None or not volume.is_assumed:
             return None
         setting = shlex.quote(f"task.baskets.{context}=N")
+        baskets = "one basket" if volume.baskets < 1.5 else f"{volume.baskets:,.0f} baskets"
         return (
-            f"{context} has no recent history, so it is assumed to have {volume.baskets:,.0f} baskets a "
+            f"{context} has no recent history, so it is assumed to have {baskets} a "
             "season, judging by other markets. Scores, baskets and affinities depend on that. To give the "
             f"real number, add {setting} to train or export."
         )

@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import good_dist
-from good_dist.datasets import basket_log
+from good_dist.datasets import log_rows
 from good_dist.distributed.engine import DdpEngine
 from good_sharding.errors import UserError
 from helpers import SHOP, SMALL_JOB, cli, dataset_of, edges_of, on_ranks, patched_command, shop_log, write
@@ -119,14 +119,14 @@ def test_a_cached_dataset_that_has_lost_a_file_is_built_again(shop, lost):
 
 
 def test_a_source_that_changes_while_it_is_read_is_not_cached(monkeypatch):
-    read_table = basket_log.read_table
+    read_table = log_rows.read_table
 
     def change_and_read(*args):
         shop_log(seed=8).write_csv("log.csv")
         return read_table(*args)
 
     shop_log(seed=7).write_csv("log.csv")
-    monkeypatch.setattr(basket_log, "read_table", change_and_read)
+    monkeypatch.setattr(log_rows, "read_table", change_and_read)
     with pytest.raises(UserError, match="changed while it was read"):
         dataset_of("log.csv")
 

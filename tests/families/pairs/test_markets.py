@@ -5,8 +5,10 @@ import polars as pl
 import pytest
 import torch
 
+from good_dist.families.pairs.encodings import NodeEncoding
 from good_dist.families.pairs.markets import scorer as market_scorer
 from good_dist.families.pairs.markets.descriptions import RIDGE, description_terms, predict_from_terms
+from good_dist.families.pairs.markets.history import MARKET_PAIR_HEADS
 from good_dist.families.pairs.markets.peers import CLOSE_PEERS
 from good_dist.families.pairs.markets.profiles import LONG, SEASON
 from good_dist.families.pairs.paths import TwoHops
@@ -222,3 +224,16 @@ def test_a_new_market_that_the_table_of_markets_lacks_is_named():
     write("markets.csv", "context,chain\ns0,a\nAmes,a")
     with pytest.warns(UserWarning, match='no row for ames.*Did you mean "Ames"'):
         job_of(*CHAINS, "task.targets=ames", "data.markets=markets.csv")
+
+
+def test_half_of_a_new_markets_sales_ignore_its_description():
+    rows = [f"s{number},{'odd' if number % 2 else 'even'}" for number in range(12)]
+    write("markets.csv", "\n".join(["context,chain", *rows, "ames,odd", "boone,"]))
+    model = perturb(chain_model("data.markets=markets.csv", "task.targets=[ames, boone]"))
+    scorers = model.predict(model.job.task.forecast)
+    ames, boone = (scorer.table.encoding("src").log_sales_share[0].exp() for scorer in scorers)
+    slots = scorers.history.table.slots(scorers.targets[:1])
+    described = scorers._adapt(slots, scorers.adapter.market_state(scorers.history.table, slots))
+    by_description = NodeEncoding.unpack(described[:, 0].T, MARKET_PAIR_HEADS).log_sales_share[0].exp()
+    assert not torch.allclose(by_description, boone, rtol=1e-2)
+    torch.testing.assert_close(ames, (by_description + boone) / 2)

@@ -1,12 +1,13 @@
 """Turns the encodings that all markets share into those of one market."""
 
+import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from good_dist.families.pairs.encodings import FACTORS, NodeEncoding
-from good_dist.families.pairs.markets.history import OWN_PAIR_SPANS
+from good_dist.families.pairs.markets.history import MARKET_PAIR_HEADS, OWN_PAIR_SPANS
 from good_dist.families.pairs.markets.peers import (
     BROAD_PEERS,
     CLOSE_PEERS,
@@ -81,7 +82,7 @@ class MarketAdapter(nn.Module):
             ~shows_past,
             slots.is_opening[:, None],
             slots.is_liked.any(1, keepdim=True),
-            table.described_taste[slots.market].norm(dim=1, keepdim=True),
+            table.as_described(slots, table.described_taste).norm(dim=1, keepdim=True),
             peers.likeness,
         ]
         x = torch.cat(inputs, dim=1)
@@ -159,3 +160,22 @@ class MarketAdapter(nn.Module):
             hidden=shared.hidden + hidden_term,
             chance=torch.cat([own_chance, peer_chance], dim=1).T,
         )
+
+
+def average_shares(described: Tensor, generic: Tensor) -> Tensor:
+    """A new market's packed encodings, with the mean of its shares by its description and without it.
+
+    Openings come in waves, such as a chain that is new to the log. The past has too few of those for training
+    to learn how often a description misleads, so half of the forecast ignores it.
+    """
+    by_role = []
+    for packed in zip(described.unbind(1), generic.unbind(1), strict=True):
+        own, other = (NodeEncoding.unpack(rows.T, MARKET_PAIR_HEADS) for rows in packed)
+        log_degree_share = own.log_degree_share.logaddexp(other.log_degree_share) - math.log(2)
+        averaged = own._replace(
+            log_degree_share=log_degree_share,
+            log_sales_share=own.log_sales_share.logaddexp(other.log_sales_share) - math.log(2),
+            bias=own.bias + log_degree_share - own.log_degree_share,
+        )
+        by_role.append(averaged.pack())
+    return torch.stack(by_role, dim=1)

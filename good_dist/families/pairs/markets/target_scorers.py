@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from good_dist.families.pairs.markets.adapter import MarketAdapter
+from good_dist.families.pairs.markets.adapter import MarketAdapter, MarketState, average_shares
 from good_dist.families.pairs.markets.history import MARKET_PAIR_HEADS, MarketHistory
 from good_dist.families.pairs.markets.peers import CLOSE_PEERS
 from good_dist.families.pairs.markets.scorer import Market, MarketScorer
@@ -18,6 +18,10 @@ from good_dist.families.pairs.scorer import LEANED_ON, PairScorer
 from good_dist.families.pairs.volume import VolumeForecast
 from good_dist.retrieval.exportable import ExpectedBaskets, ExportableScorer, TargetScorers
 
+# A product's degree and its rates are separate forecasts, which agree to a few percent. Where chance exceeded
+# the rates, all its affinities would be negative, and products that hardly sell would fill its list. So
+# chance errs on the low side.
+CHANCE_SCALE = 0.95
 ADAPTED_AT_ONCE = 2**13  # products, so that their hidden units stay in the cache
 
 
@@ -43,20 +47,21 @@ class MarketScorers(TargetScorers):
         assert shared.rates is not None
         slots = self._slots(index)
         state = self.adapter.market_state(self.history.table, slots)
-        packed = shared.table.packed if shared.local_ids is None else shared.table.packed[shared.local_ids]
-        rows = torch.arange(len(packed), device=shared.device)
-        sums = self.history.node_sums(rows, slots, state.peer_weights)[:, 0]
-        chunks = zip(packed.split(ADAPTED_AT_ONCE), sums.split(ADAPTED_AT_ONCE), strict=True)
-        adapted = torch.cat([self.adapter(*chunk, state, rows.new_zeros(1)) for chunk in chunks])
+        adapted = self._adapt(slots, state)
+        if self._rests_on_description(slots):
+            undescribed = slots._replace(is_described=~slots.is_described)
+            generic = self._adapt(undescribed, self.adapter.market_state(self.history.table, undescribed))
+            adapted = average_shares(adapted, generic)
         table = replace(shared.table, packed=self.all_gather(adapted), market_heads=MARKET_PAIR_HEADS)
 
+        rates = shared.rates.for_market(table, self.volume(index))
         return MarketScorer(
             table=table,
             pair_attention=shared.pair_attention,
             decoder_weights=shared.decoder_weights,
             baskets=shared.baskets,
             provenance=shared.provenance,
-            rates=shared.rates.for_market(table, self.volume(index)),
+            rates=rates._replace(degrees=CHANCE_SCALE * rates.degrees),
             local_ids=shared.local_ids,
             market=Market(self.names[self.targets[index]], slots, state.pair_weights, self.history),
         )
@@ -83,6 +88,20 @@ class MarketScorers(TargetScorers):
         volumes = [self.volume(index) for index in range(len(self))]
         save_markets(folder, StoredMarkets(self.shared.head(), self.adapter, self.history, volumes))
         return self.shared.save_shared(folder) | {"markets": list(self.names), "own_history": self.shows_past}
+
+    def _adapt(self, slots: Slots, state: MarketState) -> Tensor:
+        """The packed encodings of the local nodes in the market of a single slot."""
+        shared = self.shared
+        packed = shared.table.packed if shared.local_ids is None else shared.table.packed[shared.local_ids]
+        rows = torch.arange(len(packed), device=shared.device)
+        sums = self.history.node_sums(rows, slots, state.peer_weights)[:, 0]
+        chunks = zip(packed.split(ADAPTED_AT_ONCE), sums.split(ADAPTED_AT_ONCE), strict=True)
+        return torch.cat([self.adapter(*chunk, state, rows.new_zeros(1)) for chunk in chunks])
+
+    def _rests_on_description(self, slots: Slots) -> bool:
+        """Whether a description is all that is known of a single slot's market."""
+        is_described = self.history.table.term_weights[slots.market].any()
+        return bool(is_described and not (slots.shows_past or slots.is_liked.any()))
 
     def _slots(self, index: int) -> Slots:
         return self.history.table.slots([self.targets[index]], self.shows_past)
