@@ -66,7 +66,7 @@ class MarketBuilder:
         described = predict_from_terms(self._terms, torch.cat(known, dim=1), reliability)
         described_taste, described_size, described_baskets = described.split([taste.shape[1], 1, 1], dim=1)
         openings = totals.baskets[:, OPENING].count_nonzero()
-        term_indices, term_weights = weigh_terms(self._terms, taste, reliability)
+        term_indices, term_weights = weigh_terms(self._terms)
         return MarketTable(
             *totals,
             taste=taste,

@@ -13,16 +13,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 MAX_TERMS = 2048  # the commonest, as the regression costs the cube of their number
-MAX_TERMS_A_MARKET = 32  # the most telling, by which two descriptions are compared
-# A term needs two markets, and one of this many. Rarer ones, such as small towns, would fit only noise.
-MARKETS_PER_RAREST_TERM = 300
-MIN_COHERENCE = 0.02  # so that all terms count alike where sales tell the markets apart by none
+MAX_TERMS_A_MARKET = 32  # the rarest, by which two descriptions are compared
 NUMBER_BINS = (3, 8)  # a column of numbers is cut into quantiles twice, coarsely and finely
 RIDGE = 2.0  # a term that this many known markets share implies half of what they have in common
 
 
 def description_terms(table: pl.DataFrame, markets: Sequence[str]) -> Tensor:
-    """The 0/1 matrix [M, terms] of the terms that enough of `markets` share, by `data.markets`."""
+    """The 0/1 matrix [M, terms] of the terms that two or more of `markets` share, by `data.markets`."""
     index = {market: number for number, market in enumerate(markets)}
     described = table.filter(pl.col("context").is_in(markets))
     numbers = pl.Series([index[market] for market in described["context"]], dtype=pl.UInt32)
@@ -36,7 +33,7 @@ def description_terms(table: pl.DataFrame, markets: Sequence[str]) -> Tensor:
         .unique()
         .with_columns(rarity=-pl.len().over("column", "term").cast(pl.Int64))
     )
-    shared = shared.filter(pl.col("rarity") <= -max(2, len(markets) // MARKETS_PER_RAREST_TERM)).with_columns(
+    shared = shared.filter(pl.col("rarity") < -1).with_columns(
         index=pl.struct("rarity", "column", "term").rank("dense") - 1
     )
     shared = shared.filter(pl.col("index") < MAX_TERMS)
@@ -45,23 +42,15 @@ def description_terms(table: pl.DataFrame, markets: Sequence[str]) -> Tensor:
     return matrix
 
 
-def weigh_terms(terms: Tensor, taste: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """Each market's terms as a vector of at most unit length: their indices [M, K], and their weights.
-
-    A term weighs by how alike the tastes [M, D] of its markets are, against those of the most telling term.
-    `weights` [M] say how well each taste is known.
-    """
-    members = weights @ terms
-    weighted = taste * weights[:, None]
-    pair_likeness = (terms.T @ weighted).square().sum(1) - weighted.square().sum(1) @ terms
-    coherence = (pair_likeness / (members * (members + RIDGE) + 1e-6)).clamp(min=MIN_COHERENCE)
-    relative = coherence / F.pad(coherence, (0, 1)).max()
-    values, indices = (terms * relative.sqrt()).topk(min(int(terms.sum(1).max()), MAX_TERMS_A_MARKET))
-    return indices, values / values.norm(dim=1, keepdim=True).clamp(min=1)
+def weigh_terms(terms: Tensor) -> tuple[Tensor, Tensor]:
+    """Each market's TF-IDF vector at unit length, as the indices [M, K] of its terms and their weights."""
+    inverse_frequencies = (len(terms) / terms.sum(0)).log()
+    weights, indices = (terms * inverse_frequencies).topk(min(int(terms.sum(1).max()), MAX_TERMS_A_MARKET))
+    return indices, F.normalize(weights)
 
 
 def term_overlaps(indices: Tensor, weights: Tensor, markets: Tensor) -> Tensor:
-    """The dot products [S, M] between some markets' descriptions and all, from what `weigh_terms` gave."""
+    """The cosines [S, M] between some markets' descriptions and all, from what `weigh_terms` gave."""
     vectors = weights.new_zeros(len(markets), MAX_TERMS).scatter_(1, indices[markets], weights[markets])
     return (vectors[:, indices] * weights).sum(2)
 

@@ -19,7 +19,7 @@ MAX_TARGET_BOOST = 20.0  # a target is drawn at most this many times as often as
 MIN_NEW_SHARE = 0.1
 MAX_NEW_SHARE = 0.8
 # Real openings take at most this share of those, and half of that if the season has only so many.
-MAX_OPENING_SHARE = 0.45
+MAX_OPENING_SHARE = 0.6
 FEW_OPENINGS = 5
 # A market's own past stays in what all markets share. One with more than this share of it cannot pose as new.
 MAX_HIDDEN_SHARE = 0.2
@@ -27,7 +27,6 @@ MAX_HIDDEN_SHARE = 0.2
 # later export may set it.
 LIKE_SHARE = 0.5
 SPARE_LIKE_SHARE = 0.15
-UNDESCRIBED_SHARE = 0.3  # of the markets with no past, whose description is hidden too
 TWIN_SHARE = 0.3  # of the markets that are told of a like, these are told of themselves
 
 
@@ -71,9 +70,7 @@ class SlotSampler:
         is_hidden = drawn >= len(self._label_markets)
 
         slots = self._table.slots(self._label_markets[labels])
-        shows_past = slots.shows_past & ~is_hidden
-        is_described = shows_past | (keyed.uniform(keyed.key(key, "described"), numbers) >= UNDESCRIBED_SHARE)
-        slots = slots._replace(shows_past=shows_past, is_described=is_described)
+        slots = slots._replace(shows_past=slots.shows_past & ~is_hidden)
         is_given_like = is_hidden & (keyed.uniform(keyed.key(key, "has like"), numbers) < self._like_share)
         is_liked = self._draw_likes(slots.market, key) & is_given_like[:, None]
         return labels, slots._replace(is_liked=slots.is_liked | is_liked)

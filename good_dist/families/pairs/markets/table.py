@@ -35,7 +35,7 @@ class MarketTable(NamedTuple):
     described_log_basket_size: Tensor  # [M]
     described_log_baskets: Tensor  # [M]
     term_indices: Tensor  # [M, K]: the terms of its description
-    term_weights: Tensor  # [M, K]: how telling each is
+    term_weights: Tensor  # [M, K]: their TF-IDF weights
     age: Tensor  # [M]: in seasons since it opened
     is_source: Tensor  # [M]: other markets may listen to it
     likes: Tensor  # [2, L]: markets, and those that `task.like` says they resemble
