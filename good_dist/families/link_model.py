@@ -92,6 +92,10 @@ class LinkModel(ABC):
         windows = task.per_context(task.forecast)
         return TargetScorers([scorer for window in windows for scorer in self.predict(window, is_final=True)])
 
+    def finish_training(self) -> None:
+        """Free whatever only training needs, before the final metrics and the forecast."""
+        return
+
     def inherit(self, previous: "LinkModel") -> str:
         """Take what this phase needs from the model of the phase before, and say what that was."""
         return "starts afresh"

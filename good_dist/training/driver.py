@@ -68,6 +68,7 @@ def run_job(job: Job, world: World, console: Console) -> int:
                 console.print("Saved and stopped, as asked. The same command resumes the run.")
                 return stopped.status
 
+        model.finish_training()
         evaluation = evaluator.evaluate(model, progress)
         terminal.print_summary(console, evaluation.summary)
         if not job.config.run.validation_only:

@@ -113,6 +113,11 @@ class PairsModel(LinkModel):
         self.require_finite(targets.probes())
         return targets
 
+    def finish_training(self) -> None:
+        """In a large catalogue, free the features of all windows. Those that are evaluated are made again."""
+        if self.book.nodes > ENCODED_AT_ONCE:
+            self.feature_builder.forget()
+
     def load_weights(self, stored: Mapping[str, Tensor]) -> None:
         """Load a checkpoint's weights. If its content maps are others, the node features are made again."""
         content_maps = self.network.content_maps

@@ -40,8 +40,10 @@ PAIRS_PER_TILE = 2**14  # decoded at once, so that they stay in the cache
 TILES_PER_SCAN = 16
 MAX_QUERIES_PER_SCAN = 64
 APPROXIMATION_QUERIES = 48  # about this many are scored exactly, to fit the approximation
-# The approximation covers this many of the most popular nodes. Only a path makes another a candidate.
-MAX_APPROXIMATED = 100_000
+# The approximation covers a catalogue up to the first size whole. Of a larger one it covers the second number
+# of the most popular nodes, and only a path makes another a candidate.
+MAX_WHOLE_NODES = 100_000
+APPROXIMATED_NODES = 2**15
 COOCCURRENCE_BONUS = 3.0  # in logits, so that a pair that has co-occurred is likely to be a candidate
 MESSAGE_BONUS = 3.0  # likewise, for a pair that has neighbours in common
 CAP_SHARPNESS = 16  # a rate of 80% of its cap loses 0.2% to it, and one that equals it 4%
@@ -265,10 +267,10 @@ class PairScorer(TwoStageScorer, ExportableScorer):
     @cached_property
     def _approximated_ids(self) -> Tensor | None:
         """The nodes that `_approximation` covers, or None if it covers all."""
-        if self.nodes <= MAX_APPROXIMATED:
+        if self.nodes <= MAX_WHOLE_NODES:
             return None
         by_bias = self.table.encoding("dst").bias[0].argsort(descending=True, stable=True)
-        return by_bias[:MAX_APPROXIMATED].sort().values
+        return by_bias[:APPROXIMATED_NODES].sort().values
 
     @cached_property
     def _approximation(self) -> BilinearApproximation:

@@ -55,7 +55,8 @@ def test_a_product_beyond_the_approximation_is_a_candidate_if_it_met_the_query(m
     monkeypatch.setattr(retrieval, "MIN_CANDIDATES", 70)
     monkeypatch.setattr(retrieval, "CANDIDATES_PER_RANK", 1)
     monkeypatch.setattr(retrieval, "CANDIDATES_PER_ROOT", 1)
-    monkeypatch.setattr(pair_scorer, "MAX_APPROXIMATED", 100)
+    monkeypatch.setattr(pair_scorer, "MAX_WHOLE_NODES", 100)
+    monkeypatch.setattr(pair_scorer, "APPROXIMATED_NODES", 100)
     model = model_of(*SMALL_GRAPH, "data.synthetic.edges=4000")
     window = model.job.task.forecast
     (scorer,) = model.predict(window)
