@@ -1,14 +1,17 @@
 """Chooses the few markets and products of a forecast that a page has room for."""
 
+from typing import TYPE_CHECKING
+
 import polars as pl
 
-from good_dist.serving.forecast import Forecast
+if TYPE_CHECKING:
+    from good_dist.serving.forecast import Forecast
 
 MAX_MARKETS = 12
 MAX_NEW_MARKETS = 3  # of those, unless there are too few others
 
 
-def shown_markets(forecast: Forecast) -> list[str]:
+def shown_markets(forecast: "Forecast") -> list[str]:
     """The largest markets by their expected baskets, and then a few new ones. Without rates, the first."""
     if not forecast.has_rates:
         return forecast.contexts[:MAX_MARKETS]
@@ -19,7 +22,7 @@ def shown_markets(forecast: Forecast) -> list[str]:
     return (established[: MAX_MARKETS - len(new[:MAX_NEW_MARKETS])] + new)[:MAX_MARKETS]
 
 
-def items_by_sales(forecast: Forecast, market: str) -> pl.Series:
+def items_by_sales(forecast: "Forecast", market: str) -> pl.Series:
     """All products' ids, by their forecast sales in a market. Without rates, in the catalogue's order."""
     items = forecast.products.table["item"]
     if demand := forecast.targets[market].scorer.demand:

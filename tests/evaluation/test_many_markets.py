@@ -182,7 +182,7 @@ def test_a_summary_of_very_many_targets_lists_none_and_reads_back_with_the_same_
     assert "a sample of 20 targets" in stored["verdict"][0]
     assert evaluation.markets["evaluated_on"].to_list().count("nothing: not in the sample") == 10
 
-    insights = Insights.of(job, evaluation.curves, {}, {market: {"m00": 1.0} for market in MARKETS}, [], [])
+    insights = Insights.of(job, evaluation.curves, {}, {market: {"m00": 1.0} for market in MARKETS}, [], {})
     assert len({snapshot.context for snapshot in insights.snapshots}) == 24
     assert len(insights.attention) == 12
     assert len(printed(terminal.print_dataset, job.dataset).splitlines()) < 20

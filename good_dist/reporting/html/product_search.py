@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -11,8 +11,9 @@ from good_dist.io.stages import stage
 from good_dist.reporting.html.finished_run import FinishedRun
 from good_dist.reporting.lists import BASIS_MARKS, format_amount, format_score
 from good_dist.reporting.showcase import items_by_sales, shown_markets
-from good_dist.serving.export import load_forecast
-from good_dist.serving.forecast import Forecast
+
+if TYPE_CHECKING:
+    from good_dist.serving.forecast import Forecast
 from good_sharding.errors import listing
 from good_sharding.formats import EXPORT
 
@@ -40,6 +41,8 @@ def build_search(run: FinishedRun, max_lists: int) -> ProductSearch:
         scope = "The run's forecast/ folder is missing, so this page holds only a sample of the lists."
         return _pack(lists, scope)
 
+    from good_dist.serving.export import load_forecast  # it loads torch, which other reports do without
+
     forecast = load_forecast(run.folder.forecast)
     markets = shown_markets(forecast)
     per_market = min(max(max_lists // len(markets), 1), len(forecast.products))
@@ -54,7 +57,7 @@ def build_search(run: FinishedRun, max_lists: int) -> ProductSearch:
     return _pack(pl.concat(parts), _describe_scope(forecast, markets, per_market))
 
 
-def _choose_products(run: FinishedRun, forecast: Forecast, market: str) -> pl.Series:
+def _choose_products(run: FinishedRun, forecast: "Forecast", market: str) -> pl.Series:
     """All products by their forecast sales. Without those, the run's sample of best sellers comes first."""
     items = items_by_sales(forecast, market)
     if forecast.has_rates:
@@ -63,7 +66,7 @@ def _choose_products(run: FinishedRun, forecast: Forecast, market: str) -> pl.Se
     return pl.concat([sampled, items]).unique(maintain_order=True)
 
 
-def _describe_scope(forecast: Forecast, markets: list[str], per_market: int) -> str:
+def _describe_scope(forecast: "Forecast", markets: list[str], per_market: int) -> str:
     total = len(forecast.products)
     products = f"all {total:,} products"
     if per_market < total:
